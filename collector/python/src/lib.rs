@@ -5,12 +5,15 @@
 //! was noted for it earlier, while it had the GIL.
 
 mod cpython;
+mod labels;
 mod linker;
 mod modules;
 mod recording;
+mod releases;
 mod reports;
 mod session;
 mod stacks;
+mod steps;
 mod thread;
 mod torch;
 
@@ -24,9 +27,13 @@ mod native {
     #[pymodule_export]
     use crate::cpython::learn_frame_layout;
     #[pymodule_export]
+    use crate::labels::Census;
+    #[pymodule_export]
     use crate::modules::hook_module_calls;
     #[pymodule_export]
-    use crate::recording::{Phase, Recording, Tag};
+    use crate::recording::{DerivedPhase, Phase, Recording, Tag};
+    #[pymodule_export]
+    use crate::releases::{ModelLog, ModelWatch};
     #[pymodule_export]
     use crate::reports::{empty_report, report_of_file};
     #[pymodule_export]
@@ -35,6 +42,8 @@ mod native {
     use crate::torch::cpu::{hook_cpu, mute_cpu, probe_cpu};
     #[pymodule_export]
     use crate::torch::cuda::{Gpus, hook_cuda_allocator, hook_cuda_runtime, take_oom_count};
+    #[pymodule_export]
+    use crate::torch::{tensor::learn_tensor_layout, workspaces::hook_workspaces};
 
     #[pymodule_export]
     #[expect(non_upper_case_globals)]

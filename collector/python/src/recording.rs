@@ -8,14 +8,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use pyo3::exceptions::{PyFileExistsError, PyOSError, PyValueError};
 use pyo3::prelude::*;
+use vramscope::recorder::{LogOptions, standard_error};
 use vramscope::recorder::{Entry, OutputError, PhaseToken};
 use vramscope_shared::model::{
-    Exit, Header, LabelKey, Marker, NoteLevel, Settings, Step, StepCounters,
+    Exit, Header, LabelKey, Marker, NoteLevel, Settings, Step,
 };
 
-use crate::modules::Running;
+use crate::modules::{Running, text};
 use crate::reports;
 use crate::session::Session;
+use crate::steps;
 use crate::thread::{OpenTag, ThreadState};
 
 #[pyclass(frozen, module = "vramscope._native")]
@@ -67,6 +69,12 @@ impl Recording {
                 std::io::Error::new(cause.kind(), error.to_string()).into()
             }
         })
+    }
+
+    fn start_log(&self, level: &str, step_bytes: u64, rank: Option<u32>) -> PyResult<()> {
+        let level = level.parse().map_err(|error| PyValueError::new_err(format!("{error}")))?;
+        let options = LogOptions { level, step_bytes, rank };
+        Ok(self.0.recorder.start_log(options, standard_error()?)?)
     }
 
     fn stop(&self, py: Python) {
@@ -121,23 +129,60 @@ impl Recording {
 
     fn name_model(&self, name: &str, model: &Bound<PyAny>) {
         self.live().inspect(|session| session.modules.name(session, model, name));
+        self.label_model(model);
     }
 
-    /// `retries` is a running total for each device.
+    /// Every live model that has a name, given or taken from its class.
+    fn named_models<'py>(&self, py: Python<'py>) -> Vec<(String, Bound<'py, PyAny>)> {
+        let models = self.live().map(|session| session.modules.models(py)).unwrap_or_default();
+        models.into_iter().map(|(model, name)| (text(self.0, name), model)).collect()
+    }
+
+    /// Labels its weights and gradients where they are now.
+    fn label_model(&self, model: &Bound<PyAny>) {
+        self.live().inspect(|it| it.label_modules(&it.modules.paths_below(it, model)));
+    }
+
+    /// Labels the weights and gradients of every model that is known.
+    fn label_all(&self, py: Python) {
+        self.live().inspect(|session| session.label_known_modules(py));
+    }
+
+    /// Says whether the module of each of its parameters is known.
+    fn label_optimizer(&self, optimizer: &Bound<PyAny>, with_state: bool) -> bool {
+        self.live().is_none_or(|session| session.label_optimizer(optimizer, with_state))
+    }
+
+    /// For the public route, which cannot read tensors in place.
+    fn describe_tensors_with(&self, function: Py<PyAny>) {
+        _ = self.0.labeller.tensors.public_route.set(function);
+    }
+
+    fn expect_late_events(&self) {
+        self.0.labeller.events_are_late.store(true, Ordering::Relaxed);
+    }
+
+    fn enter_derived_phase(&self, name: &str) -> DerivedPhase {
+        DerivedPhase(self.live().map(|it| (it, it.recorder.enter_derived_phase(name))))
+    }
+
+    /// Returns the time, for [`Self::step`].
+    fn begin_step(&self) -> Option<u64> {
+        self.live().map(|session| steps::begin(&session.recorder))
+    }
+
+    /// `timing` is its beginning and its length. `retries` is a running total for each device.
     fn step(
         &self,
         derived: bool,
         synchronized: bool,
-        duration_us: Option<u64>,
+        timing: Option<(Option<u64>, u64)>,
         retries: BTreeMap<String, u64>,
     ) {
-        let counters = retries.into_iter().map(|(device, retries)| StepCounters {
-            device,
-            retries: Some(retries),
-            ..StepCounters::default()
-        });
-        let step = Step { derived, synchronized, duration_us, counters: counters.collect() };
-        self.live().inspect(|session| session.recorder.log_marker(Marker::Step(step)));
+        let (began_us, duration_us) = timing.unzip();
+        let began_us = began_us.flatten();
+        let step = Step { derived, synchronized, duration_us, began_us, ..Step::default() };
+        self.live().inspect(|session| steps::end(&session.recorder, step, retries));
     }
 
     fn next_run(&self) {
@@ -240,6 +285,18 @@ impl Phase {
         if let Some((session, token)) = self.0.filter(|(session, _)| session.is_current()) {
             session.monitor.read_if_cheap();
             session.recorder.leave_phase(token);
+        }
+    }
+}
+
+#[pyclass(frozen, module = "vramscope._native")]
+pub struct DerivedPhase(Option<(&'static Session, PhaseToken)>);
+
+#[pymethods]
+impl DerivedPhase {
+    fn close(&self) {
+        if let Some((session, token)) = self.0.filter(|(session, _)| session.is_current()) {
+            session.recorder.leave_derived_phase(token);
         }
     }
 }

@@ -7,6 +7,7 @@ import operator
 import os
 import re
 from collections.abc import Iterator
+from typing import Literal
 
 from . import _native, _ranks, _session
 from ._launch import LaunchedSession
@@ -19,18 +20,24 @@ def start(
     min_size: int | str = 0,
     stacks: bool = True,
     max_stacks_per_s: int = 0,
+    log: Literal["peaks", "all"] | None = None,
+    log_step: int | str = "64MiB",
 ) -> None:
     """Records into `path` until `stop()` or the end of the program.
 
     Allocations below `min_size` (bytes, or a text such as "1MiB") are counted in every total but
     not listed. `stacks=False` takes no stacks, and `max_stacks_per_s` at most so many; 0 is no
-    limit. Under `vramscope record` that recording goes on, and this call changes nothing.
+    limit. `log="peaks"` prints to standard error each time a peak has grown by `log_step`, and when
+    an allocation fails; `log="all"` prints every allocation and free too.
+
+    Under `vramscope record` that recording goes on, and this call changes nothing.
     """
-    size = _native.parse_size(min_size) if isinstance(min_size, str) else operator.index(min_size)
-    rate = operator.index(max_stacks_per_s)
-    for name, value in (("min_size", size), ("max_stacks_per_s", rate)):
+    size, step, rate = _size(min_size), _size(log_step), operator.index(max_stacks_per_s)
+    for name, value in (("min_size", size), ("log_step", step), ("max_stacks_per_s", rate)):
         if value < 0:
             raise ValueError(f"{name} must not be negative, but is {value}")
+    if log not in (None, "peaks", "all"):
+        raise ValueError(f'log must be "peaks", "all" or None, but is {log!r}')
     path = os.fspath(path)
     if (outer := _session.recording()) is not None and outer.request["folder"] is not None:
         _session.say(f"{path!r} is not written, since `vramscope record` records the whole program")
@@ -44,6 +51,8 @@ def start(
         min_size=min(size, 2**63),
         stacks=bool(stacks),
         max_stacks_per_s=min(rate, 2**31),
+        log=log,
+        log_step=min(step, 2**63),
         folder=None,
     )
     session = Session(request)
@@ -53,6 +62,10 @@ def start(
         session.stop()
         raise
     session.when_torch_is_imported(session.attach)
+
+
+def _size(size: int | str) -> int:
+    return _native.parse_size(size) if isinstance(size, str) else operator.index(size)
 
 
 def _name_for_rank(path: str) -> str:
@@ -78,9 +91,18 @@ def record(
     min_size: int | str = 0,
     stacks: bool = True,
     max_stacks_per_s: int = 0,
+    log: Literal["peaks", "all"] | None = None,
+    log_step: int | str = "64MiB",
 ) -> Iterator[None]:
     """Records a `with` block. The arguments are those of `start()`."""
-    start(path, min_size=min_size, stacks=stacks, max_stacks_per_s=max_stacks_per_s)
+    start(
+        path,
+        min_size=min_size,
+        stacks=stacks,
+        max_stacks_per_s=max_stacks_per_s,
+        log=log,
+        log_step=log_step,
+    )
     try:
         yield
     finally:

@@ -8,10 +8,13 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, TypedDict
+from typing import TYPE_CHECKING, Any, NoReturn, TypedDict
 
 from . import _ending, _native, _ranks
 from ._imports import when_imported
+
+if TYPE_CHECKING:
+    from ._torch.model_events import Models
 
 PARENT = "VRAMSCOPE_PARENT"
 """The variable in which a recording passes its request on to child processes."""
@@ -29,6 +32,8 @@ class Request(TypedDict):
     min_size: int
     stacks: bool
     max_stacks_per_s: int
+    log: str | None
+    log_step: int
     folder: str | None
     """Where `vramscope record` hears of captures; `None` if the program began the recording."""
 
@@ -63,6 +68,10 @@ class Session:
         """Whether `torch.compile` is reading the caller rather than running it."""
         self.catch_up: Callable[[], None] = lambda: None
         """Logs the events that a route which polls for them has not yet fetched."""
+        self.label_everything: Callable[[], None] = lambda: None
+        """Labels all tensors that Python can reach."""
+        self.models: Models | None = None
+        """Set once PyTorch is imported."""
         current = self
 
     def open(self, path: str, rank: int | None) -> None:
@@ -73,6 +82,10 @@ class Session:
         self.path = self.native.open(
             path, sys.orig_argv, libraries, allocator, rank, json.dumps(simulation)
         )
+        if level := self.request["log"]:
+            # It fails where standard error is closed, which is no reason not to record.
+            with contextlib.suppress(OSError):
+                self.native.start_log(level, self.request["log_step"], rank)
         self.cleanups.callback(_restore_variable, PARENT, os.environ.get(PARENT))
         os.environ[PARENT] = json.dumps(self.request)
         _ranks.claim()
@@ -115,10 +128,10 @@ class Session:
     def stop(self, at_exit: bool = False) -> None:
         global current, last_path
         try:
+            self.label_everything()
             with self.guarded("detaching from PyTorch"):
                 self.cleanups.close()
-            if simulation is not None:
-                self.native.exit(*_ending.describe(at_exit))
+            self.native.exit(*_ending.describe(at_exit))
         finally:
             self.native.stop()
             current, last_path = None, self.path or last_path

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 import time
+import traceback
 import weakref
+from types import FrameType
 from typing import Any
 
 from . import _session
 from ._marks import _recording
 
+_SUCCESSION = 10
+"""An optimizer takes over after stepping so often while the leading one does not."""
+
+_watched: weakref.WeakKeyDictionary[Any, contextlib.ExitStack] = weakref.WeakKeyDictionary()
+_earlier_retries: dict[str, int] = {}
+"""Those from before the recording."""
+
 
 def step(sync: bool = False) -> None:
     """Ends a step. With `sync` the GPU is waited for first, so that the step's time is true."""
-    _end_step(derived=False, sync=sync, began=None)
+    _end_step(derived=False, sync=sync)
 
 
 def next_run() -> None:
@@ -30,52 +40,87 @@ def watch_steps(model: Any, sync: bool = False) -> None:
     calls = threading.local()
 
     def before(*_: object) -> None:
-        if _recording() is not None:
+        if (recording := _recording()) is not None:
             _wait(sync)
-            calls.began = time.perf_counter()
+            calls.began = recording.begin_step(), time.perf_counter()
 
     def after(*_: object) -> None:
         if _recording() is not None:
             _end_step(derived=False, sync=sync, began=getattr(calls, "began", None))
 
-    for handle in (model.register_forward_pre_hook(before), model.register_forward_hook(after)):
-        session.cleanups.callback(handle.remove)
+    # A call before each generation must not count every step twice.
+    if earlier := _watched.get(model):
+        earlier.close()
+    hooks = _watched[model] = session.cleanups.enter_context(contextlib.ExitStack())
+    hooks.callback(model.register_forward_pre_hook(before).remove)
+    hooks.callback(model.register_forward_hook(after).remove)
 
 
 def follow_optimizer(session: _session.Session) -> None:
-    """Where a program has several optimizers, the first to step sets the pace while it lives."""
+    """Where a program has several optimizers, the first to step sets the pace while it steps."""
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
+    _earlier_retries.clear()
+    _earlier_retries.update(_retries())
     leader: weakref.WeakSet[Any] = weakref.WeakSet()
+    unled: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     def after(optimizer: Any, *_: object) -> None:
-        if not session.is_tracing() and (not leader or optimizer in leader):
+        if session.is_tracing() or _is_inner_step(sys._getframe(1)):
+            return
+        unled[optimizer] = unled.get(optimizer, 0) + 1
+        if not leader or optimizer in leader or unled[optimizer] >= _SUCCESSION:
+            unled.clear()
+            leader.clear()
             leader.add(optimizer)
-            _end_step(derived=True, sync=False, began=None)
+            _end_step(derived=True, sync=False)
 
     session.cleanups.callback(register_optimizer_step_post_hook(after).remove)
 
 
-def _end_step(derived: bool, sync: bool, began: float | None) -> None:
+def _is_inner_step(wrapper: FrameType) -> bool:
+    """Whether another optimizer's `step` has called this one, as a subclass or a wrapper does."""
+    callers = traceback.walk_stack(wrapper.f_back) if wrapper.f_back else ()
+    return any(frame.f_code is wrapper.f_code for frame, _ in callers)
+
+
+def _end_step(derived: bool, sync: bool, began: tuple[int | None, float] | None = None) -> None:
     if (recording := _recording()) is not None:
-        _wait(sync)
-        duration_us = None if began is None else int((time.perf_counter() - began) * 1e6)
-        recording.step(derived, bool(sync), duration_us, _retries())
+        waited = _wait(sync)
+        timing = None if began is None else (began[0], int((time.perf_counter() - began[1]) * 1e6))
+        recording.step(derived, waited, timing, _retries())
 
 
-def _started_cuda() -> Any:
+def _used_gpus() -> list[int]:
+    """Touching any other would give it a context, and so take memory."""
     torch = sys.modules.get("torch")
-    return torch.cuda if torch is not None and torch.cuda.is_initialized() else None
+    if torch is None or not torch.cuda.is_initialized():
+        return []
+    return [it for it in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(it)]
 
 
-def _wait(sync: bool) -> None:
-    if sync and (cuda := _started_cuda()) and not cuda.is_current_stream_capturing():
-        cuda.synchronize()
+def _wait(sync: bool) -> bool:
+    """Waits for every GPU if asked to, and says whether it has. Graph capture forbids it."""
+    gpus = _used_gpus() if sync else []
+    if not gpus:
+        return bool(sync)
+    cuda = sys.modules["torch"].cuda
+    if cuda.current_device() in gpus and cuda.is_current_stream_capturing():
+        return False
+    for index in gpus:
+        cuda.synchronize(index)
+    return True
 
 
 def _retries() -> dict[str, int]:
     """How often the allocator has emptied its cache to serve a request. No event says that."""
-    if (cuda := _started_cuda()) is None or cuda.get_allocator_backend() != "native":
-        return {}
-    index = cuda.current_device()
-    return {f"cuda:{index}": cuda.memory_stats_as_nested_dict(index)["num_alloc_retries"]}
+    retries = {}
+    for index in _used_gpus():
+        cuda, device = sys.modules["torch"].cuda, f"cuda:{index}"
+        if cuda.get_allocator_backend() == "native":
+            total = cuda.memory_stats_as_nested_dict(index)["num_alloc_retries"]
+            if total < _earlier_retries.get(device, 0):
+                # The program has cleared PyTorch's counters.
+                del _earlier_retries[device]
+            retries[device] = total - _earlier_retries.get(device, 0)
+    return retries

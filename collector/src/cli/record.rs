@@ -11,12 +11,13 @@ use vramscope_shared::units::parse_size;
 use super::output;
 use crate::dry_run::{Card, DryRun, MAX_GPUS};
 use crate::launch::{self, Request};
-use crate::recorder::check_output;
+use crate::recorder::{LogLevel, check_output};
 
 const EXAMPLES: &str = "\
 Examples:
   vramscope record -- python train.py
   vramscope record -o big.vram --min-size 1MiB -- python -m my_package.train --epochs 1
+  vramscope record --log peaks -- python train.py
   vramscope record --dry-run rtx4090 -- python train.py";
 
 const DRY_RUN: &str = "Dry run";
@@ -37,6 +38,13 @@ pub struct Args {
     /// Take at most N stacks a second; 0 is no limit
     #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "no_stacks")]
     max_stacks_per_s: u32,
+    /// Print to standard error while the program runs
+    #[arg(long, value_name = "WHAT", conflicts_with = "no_capture")]
+    log: Option<LogLevel>,
+    /// Print a peak each time it has grown by this much
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = parse_size)]
+    #[arg(requires = "log")]
+    log_step: u64,
     /// Run on a simulated GPU: a size such as 24GiB, or a card such as rtx4090, a100-80 or h100
     #[arg(long, value_name = "SIZE|GPU", help_heading = DRY_RUN)]
     dry_run: Option<Card>,
@@ -74,6 +82,8 @@ pub fn run(args: Args) -> anyhow::Result<u8> {
         min_size: args.min_size,
         stacks: !args.no_stacks,
         max_stacks_per_s: args.max_stacks_per_s,
+        log: args.log,
+        log_step: args.log_step,
         capture: !args.no_capture,
     };
     let outcome = launch::run(program, arguments, &request, dry_run.as_ref())?;

@@ -15,6 +15,7 @@ use serde::Serialize;
 use vramscope_shared::model::Simulation;
 
 use crate::dry_run::DryRun;
+use crate::recorder::LogLevel;
 
 /// What the Python package is asked to do.
 #[derive(Serialize)]
@@ -23,6 +24,8 @@ pub struct Request {
     pub min_size: u64,
     pub stacks: bool,
     pub max_stacks_per_s: u32,
+    pub log: Option<LogLevel>,
+    pub log_step: u64,
     /// False when the program is only to be run on the simulated GPU.
     pub capture: bool,
 }

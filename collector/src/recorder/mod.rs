@@ -5,7 +5,9 @@
 //! the [`ledger`] and packs them into frames; and another, in [`disk`], writes those.
 
 mod disk;
+mod host;
 mod ledger;
+mod live_log;
 mod output;
 mod packer;
 mod phases;
@@ -13,23 +15,29 @@ mod queue;
 mod threads;
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-pub use ledger::Entry;
+pub use host::resident_bytes;
+pub use ledger::{Description, Entry};
+pub use live_log::{LogLevel, LogLevelError, LogOptions, standard_error};
 pub use output::{OutputError, check_output, with_suffix};
 pub use phases::PhaseToken;
 pub(crate) use threads::spawn;
+use vramscope_shared::format::LiveAllocation;
 use vramscope_shared::model::{Header, Marker, Settings, Tables};
 
 use self::disk::Disk;
+use self::live_log::LiveLog;
 use self::packer::Packer;
-use self::phases::OpenPhases;
+use self::phases::{DerivedPhases, OpenPhases};
 use self::queue::{Backlog, Queue};
 
 /// The longest that an event waits for its batch.
 const BATCH_INTERVAL: Duration = Duration::from_millis(500);
+/// The longest that one waits for the live log.
+const LOG_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Locks `mutex`. A fault on one thread must not spread to the program's other threads.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -47,8 +55,10 @@ struct Shared {
     queue: Queue,
     /// Taken before `tables` or the queue's lock, never after.
     packer: Mutex<Packer>,
+    is_packing: AtomicBool,
     tables: Mutex<Tables>,
     phases: Mutex<OpenPhases>,
+    derived_phases: Mutex<DerivedPhases>,
     /// The current second in the upper half, and the stacks taken in it in the lower.
     stack_budget: AtomicU64,
 }
@@ -62,8 +72,10 @@ impl Recorder {
             started_unix_us: since_epoch.ok().map(|time| time.as_micros() as u64),
             queue: Queue::default(),
             packer: Mutex::default(),
+            is_packing: AtomicBool::new(false),
             tables: Mutex::default(),
             phases: Mutex::default(),
+            derived_phases: Mutex::default(),
             stack_budget: AtomicU64::new(0),
         }))
     }
@@ -82,9 +94,18 @@ impl Recorder {
         let failed = |cause| OutputError::Io { path: path.clone(), cause };
         let disk = Disk::start(file, path.clone()).map_err(failed)?;
         lock(&self.0.packer).open(disk, &header, &self.0.tables).map_err(failed)?;
-        let recorder = self.clone();
-        threads::spawn("vramscope-pack", move || recorder.pack_until_closed()).map_err(failed)?;
+        self.start_packing().map_err(failed)?;
         Ok(path)
+    }
+
+    /// Starts the live log, with or without a file. Call it before the first allocation is logged.
+    pub fn start_log(
+        &self,
+        options: LogOptions,
+        output: impl std::io::Write + Send + 'static,
+    ) -> std::io::Result<()> {
+        lock(&self.0.packer).log = Some(LiveLog::start(options, output)?);
+        self.start_packing()
     }
 
     /// Gives the file another name, on the same terms as [`Self::open`], and returns that name.
@@ -140,7 +161,22 @@ impl Recorder {
     }
 
     pub fn log_marker(&self, marker: Marker) {
+        self.log_ram_for(&marker);
         self.log(Entry::Marker(Box::new(marker)));
+    }
+
+    /// To be called before an event such as an OOM is logged other than by [`Self::log_marker`].
+    pub fn log_ram_for(&self, marker: &Marker) {
+        if let Some(reading) = host::reading_for(marker) {
+            self.log(Entry::Marker(Box::new(reading)));
+        }
+    }
+
+    /// What is alive or pending after everything logged so far.
+    pub fn live_allocations(&self) -> Vec<LiveAllocation> {
+        let mut packer = lock(&self.0.packer);
+        self.pack(&mut packer, false);
+        packer.live_allocations()
     }
 
     /// Begins a phase that lasts until the next mark, or to the end of the enclosing phase.
@@ -157,17 +193,33 @@ impl Recorder {
         self.change_phases(|phases| phases.leave(token));
     }
 
-    /// Returns when everything logged so far is in the file, or the disk has had its chance.
+    /// Begins a phase that the program has not marked itself. It counts only if it marks none.
+    pub fn enter_derived_phase(&self, name: &str) -> PhaseToken {
+        self.change_derived_phases(|phases| phases.enter(name))
+    }
+
+    pub fn leave_derived_phase(&self, token: PhaseToken) {
+        self.change_derived_phases(|phases| phases.leave(token));
+    }
+
+    /// For a phase whose end is not heard of, because an exception cuts it short.
+    pub fn leave_derived_phases(&self, name: &str) {
+        self.change_derived_phases(|phases| phases.leave_all(name));
+    }
+
+    /// Returns when everything logged so far is in the file and the live log, or they have had their
+    /// chance.
     pub fn flush(&self) {
         // With no room, packing would drop the very events that are to be saved.
         let behind = lock(&self.0.packer).disk().filter(|disk| !disk.has_room());
         behind.inspect(|disk| disk.wait());
-        let disk = {
+        let (disk, printer) = {
             let mut packer = lock(&self.0.packer);
             self.pack(&mut packer, true);
-            packer.disk()
+            (packer.disk(), packer.log.as_ref().map(LiveLog::printer))
         };
         disk.inspect(|disk| disk.wait());
+        printer.inspect(|printer| printer.wait());
     }
 
     /// The file as it stands after a flush, if there is one.
@@ -195,8 +247,9 @@ impl Recorder {
         }
     }
 
+    /// The time of the capture, in microseconds.
     #[inline]
-    fn now(&self) -> u64 {
+    pub fn now(&self) -> u64 {
         let elapsed = self.0.started.elapsed();
         elapsed.as_secs() * 1_000_000 + u64::from(elapsed.subsec_micros())
     }
@@ -209,21 +262,40 @@ impl Recorder {
         result
     }
 
+    fn change_derived_phases<T>(&self, change: impl FnOnce(&mut DerivedPhases) -> T) -> T {
+        let mut phases = lock(&self.0.derived_phases);
+        let result = change(&mut phases);
+        if let Some(names) = phases.take_change() {
+            self.log_marker(Marker::Phase { names, derived: true });
+        }
+        result
+    }
+
     fn pack(&self, packer: &mut Packer, end_batch: bool) {
         if !packer.pack(&self.0.queue, self.now(), end_batch, &self.0.tables) {
             self.0.queue.close();
         }
     }
 
+    fn start_packing(&self) -> std::io::Result<()> {
+        if self.0.is_packing.swap(true, Ordering::Relaxed) {
+            return Ok(());
+        }
+        let recorder = self.clone();
+        threads::spawn("vramscope-pack", move || recorder.pack_until_closed())
+    }
+
     fn pack_until_closed(&self) {
-        let mut due = Instant::now();
+        let (mut due, mut wake) = (Instant::now(), Instant::now());
         let work = std::panic::AssertUnwindSafe(|| {
-            while self.0.queue.wait_until(due) {
+            while self.0.queue.wait_until(wake) {
                 let end_batch = Instant::now() >= due;
                 if end_batch {
                     due = Instant::now() + BATCH_INTERVAL;
                 }
-                self.pack(&mut lock(&self.0.packer), end_batch);
+                let mut packer = lock(&self.0.packer);
+                self.pack(&mut packer, end_batch);
+                wake = packer.log.as_ref().map_or(due, |_| due.min(Instant::now() + LOG_INTERVAL));
             }
         });
         if std::panic::catch_unwind(work).is_err() {

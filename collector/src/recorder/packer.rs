@@ -9,6 +9,7 @@ use vramscope_shared::model::{Header, Marker, Tables};
 
 use super::disk::Disk;
 use super::ledger::{Entry, Ledger};
+use super::live_log::LiveLog;
 use super::lock;
 use super::queue::Queue;
 
@@ -19,6 +20,7 @@ const ZSTD_LEVEL: i32 = 3;
 
 #[derive(Default)]
 pub struct Packer {
+    pub log: Option<LiveLog>,
     ledger: Ledger,
     encoder: Encoder,
     spare: Vec<(u64, Entry)>,
@@ -46,6 +48,10 @@ impl Packer {
         self.disk.clone()
     }
 
+    pub fn live_allocations(&self) -> Vec<vramscope_shared::format::LiveAllocation> {
+        self.ledger.checkpoint(0).allocations
+    }
+
     /// Takes in what the queue holds. Says whether the recording can go on.
     pub fn pack(
         &mut self,
@@ -55,6 +61,9 @@ impl Packer {
         tables: &Mutex<Tables>,
     ) -> bool {
         queue.swap(&mut self.spare);
+        if let Some(log) = &mut self.log {
+            log.follow(&self.spare, tables);
+        }
         self.ledger.book(self.spare.drain(..), &mut self.encoder);
         if !queue.is_open() {
             self.spare = Vec::new();

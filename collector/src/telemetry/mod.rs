@@ -1,13 +1,19 @@
-//! The driver's view of the GPUs that a program uses, so that a report can be squared with
-//! `nvidia-smi`. It never creates a CUDA context, and a missing sensor never stops a recording.
+//! The driver's view of the GPUs that a program uses: their memory, so that a report can be squared
+//! with `nvidia-smi`, and their sensors. It never creates a CUDA context, and a missing sensor never
+//! stops a recording.
 
+mod cpu_wait;
 mod nvml;
+mod source;
+mod sysfs;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant};
 
-use vramscope_shared::model::{Marker, Reading};
+pub use cpu_wait::cpu_wait_us;
+pub use source::Source;
+use vramscope_shared::model::{Marker, Reading, Telemetry};
 
 use crate::recorder::{Recorder, lock, spawn};
 
@@ -21,8 +27,7 @@ const TIME_SHARE: u32 = 200;
 pub struct Gpu {
     /// The capture's name for it, such as `cuda:0`.
     pub id: String,
-    /// CUDA and NVML number devices differently, but agree on this.
-    pub uuid: String,
+    pub source: Source,
     pub shared_memory: bool,
 }
 
@@ -65,8 +70,11 @@ impl Monitor {
             // Without the thread there are still readings at phase changes and at OOMs.
             let _ = spawn("vramscope-gpus", move || {
                 while monitor.0.recorder.is_active() {
+                    let began = Instant::now();
+                    monitor.sample_sensors();
                     monitor.read(true, false);
-                    std::thread::sleep(PERIOD);
+                    // A slow driver is left some rest.
+                    std::thread::sleep(PERIOD.saturating_sub(began.elapsed()).max(PERIOD / 2));
                 }
             });
         });
@@ -92,14 +100,27 @@ impl Monitor {
         }
     }
 
+    fn gpus(&self) -> Vec<Gpu> {
+        lock(&self.0.watched).iter().map(|it| it.gpu.clone()).collect()
+    }
+
+    fn sample_sensors(&self) {
+        for Gpu { id: device, source, .. } in self.gpus() {
+            if let Some(sample) = source.sensors() {
+                self.0.recorder.log_marker(Marker::Telemetry(Telemetry { device, ..sample }));
+            }
+        }
+    }
+
     fn read(&self, with_processes: bool, even_if_unchanged: bool) {
-        let gpus: Vec<Gpu> = lock(&self.0.watched).iter().map(|it| it.gpu.clone()).collect();
-        for (index, gpu) in gpus.iter().enumerate() {
+        for (index, gpu) in self.gpus().iter().enumerate() {
             let changes = || self.0.segment_changes.load(Ordering::Relaxed);
-            let (before, outcome) = (changes(), nvml::read(gpu, with_processes));
+            let (before, outcome) = (changes(), gpu.source.reading(with_processes));
             let watched = &mut lock(&self.0.watched)[index];
             match outcome {
                 Ok(reading) => {
+                    let (device, shared_memory) = (gpu.id.clone(), gpu.shared_memory);
+                    let reading = Reading { device, shared_memory, ..reading };
                     let is_news = even_if_unchanged || watched.latest.as_ref() != Some(&reading);
                     if is_news && changes() == before {
                         watched.latest = Some(reading.clone());

@@ -80,6 +80,20 @@ impl CodeMap {
     }
 }
 
+/// The report's `where` of one stack, for tables that are still growing.
+pub fn location_of(tables: &Tables, stack: StackId) -> Option<FrameId> {
+    let frames: Vec<FrameId> = tables.frames_of(stack).collect();
+    let mut own = Tables::default();
+    let copy = |&id: &FrameId| {
+        let (frame, text) = (tables.frames[id], &tables.strings);
+        own.frame(&text[frame.file], frame.line, &text[frame.function], frame.native)
+    };
+    let copies: Vec<FrameId> = frames.iter().map(copy).collect();
+    let stack = own.stack(copies.iter().rev().copied())?;
+    let found = CodeMap::new(&own, &[]).location(stack)?;
+    copies.iter().position(|&copy| copy == found).map(|position| frames[position])
+}
+
 struct Paths {
     torch_roots: Vec<String>,
     own: Vec<String>,

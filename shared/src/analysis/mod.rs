@@ -1,8 +1,10 @@
 //! Everything that is derived from a capture's events, one module to a question.
 
+mod categories;
 mod check;
 mod code;
 mod diff;
+mod events;
 mod findings;
 mod groups;
 mod heaps;
@@ -14,14 +16,19 @@ mod names;
 mod origins;
 mod phases;
 mod readings;
+mod releases;
 mod report;
+mod sensors;
 mod steps;
 mod timeline;
+mod trend;
 mod verdict;
 
 pub use check::{Criteria, Growth, GrowthError};
+pub use code::location_of;
 pub use timeline::{PhaseBand, Timeline, TimelineColumn};
 
+use self::categories::Unlabelled;
 use self::code::CodeMap;
 use self::levels::LevelIndex;
 use self::names::{FoldedModules, Namer};
@@ -118,6 +125,7 @@ pub struct Analysis {
     phases: Phases,
     code: CodeMap,
     modules: FoldedModules,
+    unlabelled: Option<Unlabelled>,
 }
 
 impl Analysis {
@@ -131,6 +139,7 @@ impl Analysis {
             phases: Phases::new(&capture),
             code: CodeMap::new(&capture.tables, &options.own),
             modules: FoldedModules::new(&capture),
+            unlabelled: Unlabelled::new(&capture),
             capture,
         })
     }

@@ -12,20 +12,23 @@ impl Analysis {
         let mut namer = Namer::new(self);
         let devices: Vec<_> =
             self.devices.iter().map(|&id| self.device_report(id, &mut namer)).collect();
+        let releases = self.releases(&devices, &mut namer);
         let mut report = Report {
             schema: SCHEMA_VERSION,
             source: self.source(),
             verdict: self.verdict(&mut namer),
             warnings: self.warnings(),
-            findings: self.findings(&devices, &mut namer),
+            findings: self.findings(&devices, &releases, &mut namer),
             devices,
-            releases: Vec::new(),
+            releases,
             steps: Vec::new(),
             runs: Vec::new(),
+            telemetry: self.telemetry(),
             events: Vec::new(),
             stacks: namer.into_stacks(),
         };
         let main = report.main_device().and_then(|main| self.capture.tables.find_device(&main.id));
+        report.events = self.events(&report.releases, main);
         (report.steps, report.runs) = main.map(|id| self.steps(id)).unwrap_or_default();
         report
     }
@@ -45,6 +48,7 @@ impl Analysis {
         Source {
             kind: header.source,
             complete: self.capture.complete,
+            failure: self.crash(),
             simulated: header.simulation.is_some(),
             simulation: header.simulation,
             command: header.command,

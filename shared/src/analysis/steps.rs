@@ -1,7 +1,8 @@
 //! The steps of a run, and what each cost.
 
+use super::trend::median;
 use super::{Analysis, Span};
-use crate::model::{Change, DeviceId, Instant, Marker, Step};
+use crate::model::{DeviceId, Instant, Marker, Step, StepCounters};
 use crate::report::{SeriesReport, StepReport};
 
 /// How PyTorch's snapshots name the annotation around an optimizer's step.
@@ -9,6 +10,7 @@ const OPTIMIZER_PHASE: &str = "Optimizer.step#";
 
 pub struct StepSpan<'a> {
     series: u32,
+    /// From the end of the step before, or the beginning of the series.
     pub span: Span,
     /// `None` for one that is told from an annotation.
     marker: Option<&'a Step>,
@@ -41,69 +43,119 @@ impl Analysis {
                 }
                 _ => continue,
             };
-            // An optimizer that calls its base class's `step` reports twice.
-            let is_echo =
-                only_derived == Some(true) && !steps.is_empty() && instant.0 == first.0 + 1;
-            if !is_echo {
-                steps.push(StepSpan { series, span: Span { first, last: instant }, marker });
-            }
+            steps.push(StepSpan { series, span: Span { first, last: instant }, marker });
             first = instant;
         }
         steps
     }
 
     pub(super) fn steps(&self, device: DeviceId) -> (Vec<StepReport>, Vec<SeriesReport>) {
-        let (capture, info) = (&self.capture, &self.capture.tables.devices[device]);
-        let (mut steps, mut all_series) = (Vec::new(), Vec::<SeriesReport>::new());
-        let mut retries_before = None;
-        for StepSpan { series, span, marker } in self.step_spans() {
+        let (capture, spans) = (&self.capture, self.step_spans());
+        let info = &capture.tables.devices[device];
+        let sensors = self.sensor_log(&info.id);
+        // A log of steps has the allocator's counters, and none of its events.
+        let has_events = capture.allocations.iter().any(|it| it.device == device)
+            || capture.untracked.iter().any(|&(id, _)| id == device)
+            || !spans.iter().filter_map(|it| counters(it.marker, &info.id)).any(has_levels);
+        let mut previous = self.step_before_run();
+        let mut steps: Vec<StepReport> = Vec::with_capacity(spans.len());
+        for &StepSpan { series, span, marker } in &spans {
+            let span = self.narrowed(span, marker);
             let elapsed = capture.time_at(span.last) - capture.time_at(span.first);
             let stated = marker.and_then(|step| step.duration_us).map(|us| us as f64 / 1e6);
-            let duration_s = stated.or(self.seconds(elapsed));
-            if all_series.last().is_none_or(|last| last.run != series) {
-                all_series.push(SeriesReport { run: series, steps: 0, total_s: Some(0.0) });
-            }
-            let Some(totals) = all_series.last_mut() else { continue };
-            totals.steps += 1;
-            totals.total_s = totals.total_s.zip(duration_s).map(|(sum, one)| sum + one);
-
-            let counters =
-                marker.and_then(|step| step.counters.iter().find(|it| it.device == info.id));
-            let retries = counters.and_then(|counters| counters.retries);
-            let before = std::mem::replace(&mut retries_before, retries);
-            let levels = self.levels.at(capture, device, span.last);
-            let (taken, given_back) = self.driver_calls(device, span.first, span.last);
+            let before = counters(std::mem::replace(&mut previous, marker), &info.id);
+            let now = counters(marker, &info.id);
+            let rise = |total: fn(&StepCounters) -> Option<u64>| {
+                self.rise(before.and_then(total), now.and_then(total)?)
+            };
+            let levels = has_events.then(|| self.levels.at(capture, device, span.last));
+            let calls =
+                (has_events && info.knows_reserved).then(|| self.driver_calls(device, span));
+            let earlier = steps.last().filter(|last| last.run == series);
             steps.push(StepReport {
                 run: series,
-                index: totals.steps - 1,
-                duration_s,
+                index: earlier.map_or(0, |last| last.index + 1),
+                time_s: self.seconds(capture.time_at(span.last)),
+                duration_s: stated.or(self.seconds(elapsed)),
                 synchronized: marker.is_some_and(|step| step.synchronized),
+                cpu_wait_s: marker.and_then(|step| step.cpu_wait_us).map(|us| us as f64 / 1e6),
                 device: info.id.clone(),
-                peak_bytes: self.levels.highs(capture, device, span).used.bytes,
-                requested_bytes: levels.requested(info),
-                allocated_bytes: levels.allocated(info),
-                reserved_bytes: levels.reserved(info),
-                driver_allocations: info.knows_reserved.then_some(taken),
-                driver_frees: info.knows_reserved.then_some(given_back),
-                retries: retries.map(|total| total.saturating_sub(before.unwrap_or(0))),
+                peak_bytes: has_events.then(|| self.levels.highs(capture, device, span).used.bytes),
+                requested_bytes: levels.and_then(|it| it.requested(info)),
+                allocated_bytes: (now.and_then(|it| it.allocated_bytes))
+                    .or_else(|| levels?.allocated(info)),
+                reserved_bytes: (now.and_then(|it| it.reserved_bytes))
+                    .or_else(|| levels?.reserved(info)),
+                driver_allocations: rise(|it| it.driver_allocations).or(calls.map(|it| it.0)),
+                driver_frees: rise(|it| it.driver_frees).or(calls.map(|it| it.1)),
+                retries: rise(|it| it.retries),
+                sensors: sensors.during(span),
             });
         }
+
+        let boundaries: Vec<Instant> = (self.markers())
+            .filter_map(|(instant, marker)| (*marker == Marker::NextRun).then_some(instant))
+            .collect();
+        let all_series = (spans.chunk_by(|a, b| a.series == b.series))
+            .zip(steps.chunk_by(|a, b| a.run == b.run))
+            .map(|(spans, steps)| {
+                let (first, last) = (spans[0].span.first, spans[spans.len() - 1].span.last);
+                let next = boundaries.get(boundaries.partition_point(|&it| it < last));
+                let end = next.map_or(self.run.end_time, |&next| capture.time_at(next));
+                let steps_s: Option<f64> = steps.iter().map(|step| step.duration_s).sum();
+                let whole = self.seconds(end - capture.time_at(first));
+                SeriesReport {
+                    run: spans[0].series,
+                    steps: steps.len() as u32,
+                    total_s: whole.into_iter().chain(steps_s).reduce(f64::max),
+                    steps_s,
+                    median_step_s: median(steps.iter().filter_map(|step| step.duration_s)),
+                    sensors: sensors.during(Span { first, last }),
+                }
+            })
+            .collect();
         (steps, all_series)
     }
 
-    fn driver_calls(&self, device: DeviceId, first: Instant, last: Instant) -> (u64, u64) {
-        let capture = &self.capture;
+    /// Without what came between the step before and this one's own beginning.
+    fn narrowed(&self, span: Span, marker: Option<&Step>) -> Span {
+        let before = marker.and_then(|step| step.began_us?.checked_sub(1));
+        let first = before.map_or(span.first, |time| self.capture.instant_at(time));
+        Span { first: first.clamp(span.first, span.last), ..span }
+    }
+
+    /// Running totals go on through a reset.
+    fn step_before_run(&self) -> Option<&Step> {
+        let mut earlier = self.capture.markers.iter().rev();
+        earlier.find_map(|(instant, marker)| match marker {
+            Marker::Step(step) if *instant < self.run.span.first => Some(step),
+            _ => None,
+        })
+    }
+
+    /// A recording's totals begin at 0, and a log's at any figure. One that falls has been cleared.
+    fn rise(&self, before: Option<u64>, total: u64) -> Option<u64> {
+        match before {
+            Some(before) => Some(total.checked_sub(before).unwrap_or(total)),
+            None => (total == 0 || self.capture.header.source == "capture").then_some(total),
+        }
+    }
+
+    /// How many segments were taken, and how many given back.
+    fn driver_calls(&self, device: DeviceId, span: Span) -> (u64, u64) {
         let (mut taken, mut given_back) = (0, 0);
-        for event in &capture.events[first.index()..last.index()] {
-            let (Change::Reserve(id) | Change::Unreserve(id)) = event.change else { continue };
-            if capture.device_of(&capture.segments[id.index()]) == device {
-                *(if event.change == Change::Reserve(id) {
-                    &mut taken
-                } else {
-                    &mut given_back
-                }) += 1;
-            }
+        let events = self.capture.segment_events(span.first, span.last);
+        for (_, _, is_taken) in events.filter(|it| it.0 == device) {
+            *(if is_taken { &mut taken } else { &mut given_back }) += 1;
         }
         (taken, given_back)
     }
+}
+
+fn counters<'a>(step: Option<&'a Step>, device: &str) -> Option<&'a StepCounters> {
+    step?.counters.iter().find(|it| it.device == device)
+}
+
+fn has_levels(counters: &StepCounters) -> bool {
+    counters.allocated_bytes.or(counters.reserved_bytes).is_some()
 }

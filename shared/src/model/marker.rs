@@ -41,6 +41,12 @@ pub enum Marker {
         files: Vec<String>,
         #[serde(default)]
         holders: Vec<Holder>,
+        /// The size of its parameters and buffers.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        weight_bytes: Option<u64>,
+        /// The addresses of the allocations that are those of another model of the same name.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        namesakes: Vec<u64>,
         host_bytes: Option<u64>,
     },
     /// A request was served from outside the allocator's own device memory.
@@ -75,7 +81,7 @@ pub enum Marker {
         origin: Option<OriginId>,
     },
     State(State),
-    /// The program's code has ended. Dry runs log it.
+    /// The program's code has ended.
     Exit(Exit),
     /// The process has learnt its rank, which the header therefore lacks.
     Rank {
@@ -162,6 +168,12 @@ pub struct Step {
     pub synchronized: bool,
     /// Where absent, the time since the step before.
     pub duration_us: Option<u64>,
+    /// When it began, if that was later than the end of the step before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub began_us: Option<u64>,
+    /// How long its thread was ready to run while the machine ran something else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_wait_us: Option<u64>,
     pub counters: Vec<StepCounters>,
 }
 
@@ -184,6 +196,9 @@ pub struct Holder {
     /// From the root to the tensor.
     pub chain: Vec<String>,
     pub bytes: Option<u64>,
+    pub device: Option<String>,
+    /// A variable names the tensor itself, as it does a result that the program means to keep.
+    pub result: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -215,6 +230,11 @@ pub struct Reading {
     pub host_bytes: Option<u64>,
     /// The device shares the system's memory, so what else uses it is unknown.
     pub shared_memory: bool,
+}
+
+impl Reading {
+    /// The `device` of a reading that tells only of the process's RAM.
+    pub const HOST: &str = "host";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 /// Every kind that is detected, from the most to the least urgent.
-pub const FINDING_KINDS: [&str; 5] = ["oom", "leak", "fragmentation", "churn", "coverage"];
+pub const FINDING_KINDS: [&str; 7] =
+    ["oom", "leak", "release_held", "fragmentation", "churn", "slowdown", "coverage"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {

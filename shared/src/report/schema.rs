@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Verdict;
+use super::{EventReport, Release};
 use super::{Finding, Heap};
+use super::{SeriesReport, StepReport, TelemetrySample};
 use crate::model::{Instant, Settings, Simulation};
 
 pub const SCHEMA_VERSION: u32 = 1;
@@ -26,6 +28,7 @@ pub struct Report {
     /// With the figures of the main device.
     pub steps: Vec<StepReport>,
     pub runs: Vec<SeriesReport>,
+    pub telemetry: Vec<TelemetrySample>,
     pub events: Vec<EventReport>,
     #[serde(flatten)]
     pub stacks: Stacks,
@@ -60,6 +63,8 @@ pub struct Source {
     /// `capture` for a recording, or the kind of file that was imported, such as `snapshot`.
     pub kind: String,
     pub complete: bool,
+    /// How the program is known to have failed.
+    pub failure: Option<String>,
     pub simulated: bool,
     pub simulation: Option<Simulation>,
     pub command: Vec<String>,
@@ -154,6 +159,8 @@ pub struct OomReport {
     pub request_bytes: u64,
     /// The device's free memory at that instant.
     pub free_bytes: Option<u64>,
+    /// The cap on the allocator's reserved bytes, if one is known to have been set.
+    pub limit_bytes: Option<u64>,
     pub phase: Option<String>,
     #[serde(flatten)]
     pub origin: OriginNames,
@@ -176,6 +183,8 @@ pub struct Moment {
     /// Largest first. With `unlisted_bytes` they add up to [`Self::bytes`].
     pub groups: Vec<Group>,
     pub unlisted_bytes: u64,
+    /// Largest first. They add up to [`Self::bytes`], unless the source knows of none.
+    pub categories: Vec<CategoryShare>,
     /// Largest first. `None` where the source does not say where blocks and segments lie.
     pub heaps: Option<Vec<Heap>>,
     /// The reading that is nearest in time.
@@ -187,6 +196,13 @@ impl Moment {
     pub fn bytes(&self) -> u64 {
         self.requested_bytes.or(self.allocated_bytes).unwrap_or(0)
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CategoryShare {
+    /// `None` for the bytes whose category is unknown.
+    pub name: Option<String>,
+    pub bytes: u64,
 }
 
 /// An origin in words.
@@ -248,46 +264,4 @@ pub struct OriginTotals {
     pub freed: u64,
     /// Of those that were freed.
     pub mean_life_s: Option<f64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Release {
-    pub name: String,
-    pub alive: Option<bool>,
-    pub held_bytes: u64,
-    pub groups: Vec<Group>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StepReport {
-    pub run: u32,
-    pub index: u32,
-    pub duration_s: Option<f64>,
-    /// Whether the GPU was waited for. If not, the time is that of launching its work.
-    pub synchronized: bool,
-    pub device: String,
-    pub peak_bytes: u64,
-    /// The levels are those at its end, and the counts those within it.
-    pub requested_bytes: Option<u64>,
-    pub allocated_bytes: Option<u64>,
-    pub reserved_bytes: Option<u64>,
-    pub driver_allocations: Option<u64>,
-    pub driver_frees: Option<u64>,
-    pub retries: Option<u64>,
-}
-
-/// A series of steps.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SeriesReport {
-    pub run: u32,
-    pub steps: u32,
-    pub total_s: Option<f64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct EventReport {
-    pub time_s: Option<f64>,
-    pub kind: String,
-    pub device: Option<String>,
-    pub text: String,
 }

@@ -92,7 +92,15 @@ def _properties(index: int) -> SimpleNamespace:
         uuid=None if torch.version.hip else str(getattr(known, "uuid", "")) or _driver_uuid(index),
         capacity_bytes=known.total_memory,
         shared_memory=bool(getattr(known, "is_integrated", False)),
+        is_amd=bool(torch.version.hip),
+        pci_address=_pci_address(known),
     )
+
+
+def _pci_address(known: object) -> str | None:
+    """Older versions of PyTorch do not give it."""
+    parts = [getattr(known, f"pci_{part}_id", None) for part in ("domain", "bus", "device")]
+    return None if None in parts else "{:04x}:{:02x}:{:02x}".format(*parts)
 
 
 def _driver_uuid(index: int) -> str | None:

@@ -5,4 +5,5 @@ mod cublas;
 mod cuda;
 mod cudnn;
 mod nvml;
+mod sensors;
 mod unsupported;

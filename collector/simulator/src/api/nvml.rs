@@ -1,5 +1,5 @@
 //! NVML: who the devices are and what their memory holds. It sees every device, whatever
-//! `CUDA_VISIBLE_DEVICES` says, creates no context, and has no sensors.
+//! `CUDA_VISIBLE_DEVICES` says, and creates no context.
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
 
@@ -11,7 +11,7 @@ use crate::machine::{Machine, identity, with_machine};
 /// One more than the device's index, so that it is never null.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
-struct Handle(usize);
+pub(super) struct Handle(usize);
 
 #[repr(C)]
 struct Memory {
@@ -43,10 +43,10 @@ struct ProcessV2 {
     instances: [c_uint; 2],
 }
 
-const NO_SENSOR: Error = Error::Unsupported("");
+pub(super) const NO_SENSOR: Error = Error::Unsupported("");
 const BUFFER_TOO_SMALL: Error = Error::IllegalState;
 
-fn call(_name: &str, body: impl FnOnce(&mut Machine) -> Result) -> c_int {
+pub(super) fn call(_name: &str, body: impl FnOnce(&mut Machine) -> Result) -> c_int {
     match with_machine(body) {
         Ok(()) => 0,
         Err(Error::Unsupported(_)) => 3,
@@ -76,7 +76,7 @@ impl Handle {
         device.map(|device| Self(device + 1)).ok_or(Error::NotFound)
     }
 
-    fn device(self, machine: &Machine) -> Result<usize> {
+    pub(super) fn device(self, machine: &Machine) -> Result<usize> {
         given(self.0.checked_sub(1).filter(|device| *device < machine.settings.gpus))
     }
 
@@ -197,13 +197,11 @@ exports! { call, |_|
 
     // Real cards answer so for what they lack, and callers expect it, so nothing is printed.
     fn nvmlSystemGetDriverVersion | nvmlSystemGetNVMLVersion
-        | nvmlDeviceGetUtilizationRates | nvmlDeviceGetTemperature | nvmlDeviceGetTemperatureV
-        | nvmlDeviceGetTemperatureThreshold | nvmlDeviceGetFanSpeed | nvmlDeviceGetFanSpeed_v2
-        | nvmlDeviceGetPowerUsage | nvmlDeviceGetEnforcedPowerLimit
+        | nvmlDeviceGetTemperatureV | nvmlDeviceGetTemperatureThreshold
+        | nvmlDeviceGetFanSpeed | nvmlDeviceGetFanSpeed_v2 | nvmlDeviceGetEnforcedPowerLimit
         | nvmlDeviceGetPowerManagementLimit | nvmlDeviceGetTotalEnergyConsumption
-        | nvmlDeviceGetClock | nvmlDeviceGetClockInfo | nvmlDeviceGetMaxClockInfo
-        | nvmlDeviceGetPerformanceState | nvmlDeviceGetCurrentClocksThrottleReasons
-        | nvmlDeviceGetCurrentClocksEventReasons | nvmlDeviceGetPcieThroughput
+        | nvmlDeviceGetClock | nvmlDeviceGetMaxClockInfo
+        | nvmlDeviceGetPerformanceState | nvmlDeviceGetPcieThroughput
         | nvmlDeviceGetCurrPcieLinkGeneration | nvmlDeviceGetCurrPcieLinkWidth
         | nvmlDeviceGetFieldValues | nvmlDeviceGetMigMode | nvmlDeviceGetNumaNodeId
         | nvmlDeviceGetVirtualizationMode

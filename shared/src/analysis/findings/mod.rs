@@ -4,14 +4,17 @@ mod churn;
 mod coverage;
 mod fragmentation;
 mod leak;
+mod loops;
 mod oom;
+mod release_held;
+mod slowdown;
 
 use std::cmp::Reverse;
 
 use super::Analysis;
 use super::names::Namer;
 use crate::model::DeviceId;
-use crate::report::{DeviceReport, FINDING_KINDS, Finding};
+use crate::report::{DeviceReport, FINDING_KINDS, Finding, Release};
 
 /// What the finders look at.
 struct Subject<'a> {
@@ -36,7 +39,7 @@ impl Subject<'_> {
 
 impl Analysis {
     /// Ranked by kind, then by bytes. Beside a GPU that is used, the CPU counts only if it ran out.
-    pub(super) fn findings(&self, devices: &[DeviceReport], namer: &mut Namer) -> Vec<Finding> {
+    pub(super) fn findings(&self, devices: &[DeviceReport], releases: &[Release], namer: &mut Namer) -> Vec<Finding> {
         let has_gpu = devices.iter().any(|device| device.id != "cpu" && device.peak.bytes() > 0);
         let mut findings = Vec::new();
         for (&id, device) in self.devices.iter().zip(devices) {
@@ -44,20 +47,16 @@ impl Analysis {
             findings.extend(oom::find(&subject));
             if device.id != "cpu" || !has_gpu {
                 findings.extend(leak::find(&subject, namer));
+                findings.extend(release_held::find(&subject, releases));
                 findings.extend(fragmentation::find(&subject));
                 findings.extend(churn::find(&subject, namer));
                 findings.extend(coverage::find(&subject));
             }
         }
+        findings.extend(slowdown::find(self, devices));
         findings.sort_by_key(|finding| {
             (FINDING_KINDS.iter().position(|kind| *kind == finding.kind), Reverse(finding.bytes))
         });
         findings
     }
-}
-
-/// `train.py:7 in main`, for a sentence. The finding's `where` has the whole path.
-fn short(location: &str) -> &str {
-    let path = location.split_once(" in ").map_or(location, |(path, _)| path);
-    &location[path.rfind(['/', '\\']).map_or(0, |slash| slash + 1)..]
 }

@@ -8,16 +8,19 @@ mod answer;
 mod check;
 mod comparison;
 mod diff;
+mod events;
 mod findings;
+mod inventory;
 mod oom;
 mod phases;
 mod places;
+mod steps;
 mod table;
 mod verdict;
 mod width;
 
 use self::places::Places;
-pub(crate) use self::places::split as split_frame;
+pub(crate) use self::places::{short as short_frame, split as split_frame};
 use super::{DeviceReport, OomReport, Report, words};
 
 const SCREEN_HEIGHT: usize = 30;
@@ -28,6 +31,7 @@ struct Limits {
     peak_rows: usize,
     end_rows: usize,
     phases: usize,
+    events: usize,
     ooms: usize,
     findings: usize,
     notices: usize,
@@ -60,6 +64,7 @@ impl Limits {
             peak_rows,
             end_rows,
             phases,
+            events: peak_rows / 2,
             ooms: 1,
             findings: peak_rows / 3,
             notices: others,
@@ -78,6 +83,7 @@ impl Limits {
             peak_rows: rows,
             end_rows: rows,
             phases: rows.max(FITTING[0].phases),
+            events: rows,
             ooms: rows.max(1),
             findings: usize::MAX,
             notices: usize::MAX,
@@ -99,7 +105,13 @@ struct Page<'a> {
 impl Page<'_> {
     fn screen(&self) -> String {
         let verdict = self.report.verdict.as_ref();
-        let figures = [answer::peak, answer::levels, answer::reading, answer::other_devices];
+        let figures = [
+            answer::peak,
+            answer::levels,
+            inventory::heap_at_peak,
+            answer::reading,
+            answer::other_devices,
+        ];
         let problems = findings::problems(self.report, self.limits.findings);
         let sections = [
             verdict.map_or(Vec::new(), |it| verdict::lines(it, self.places, 0, self.limits.doubts)),
@@ -112,6 +124,8 @@ impl Page<'_> {
             .concat(),
             if self.limits.has_tables() { alive::at_peak(self) } else { Vec::new() },
             phases::section(self),
+            steps::section(self),
+            events::section(self),
             alive::at_end(self),
         ];
         let filled = sections.iter().filter(|lines| !lines.is_empty());
@@ -141,6 +155,17 @@ impl Report {
     /// Like [`Self::to_text`], with `top` rows in each table however long that makes it.
     pub fn to_text_top(&self, top: usize) -> String {
         self.render_text(|page| Page { limits: Limits::top(top), ..page }.screen())
+    }
+
+    /// What follows the text under `--full`: the pools and the totals, with `top` rows in a table.
+    pub fn to_text_totals(&self, top: Option<usize>) -> String {
+        let render = |page: Page| {
+            let sections =
+                inventory::sections(&Page { limits: top.map_or(page.limits, Limits::top), ..page });
+            let filled = sections.iter().filter(|lines| !lines.is_empty());
+            filled.map(|lines| "\n".to_owned() + &join(lines)).collect()
+        };
+        self.render_page(render).unwrap_or_default()
     }
 
     /// The few lines that end a recording: the peak, the diagnosis of an OOM, and any warnings.

@@ -50,7 +50,7 @@ pub fn wrap(text: &str) -> Vec<String> {
 
 /// A figure and its unit count as one word.
 fn words(text: &str) -> Vec<String> {
-    const UNITS: [&str; 8] = ["B", "KiB", "MiB", "GiB", "TiB", "s", "ms", "µs"];
+    const UNITS: [&str; 11] = ["B", "KiB", "MiB", "GiB", "TiB", "s", "ms", "µs", "MHz", "W", "°C"];
     let mut words: Vec<String> = Vec::new();
     for word in text.split(' ') {
         let is_unit = UNITS.contains(&word.trim_end_matches(['.', ',', ':', ';', ')']));

@@ -67,6 +67,7 @@ pub struct Gpu {
     pub unpadded: Option<Block>,
     info: Device,
     shared_memory: bool,
+    sensors: Option<telemetry::Source>,
     /// Set by the first event, so that a GPU which the program does not use stays out of it.
     id: Option<DeviceId>,
     placements: FxHashMap<Place, PlacementId>,
@@ -78,13 +79,14 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(info: Device, shared_memory: bool) -> Self {
+    pub fn new(info: Device, shared_memory: bool, sensors: Option<telemetry::Source>) -> Self {
         Self {
             route: Route::Python,
             capturing_into: None,
             unpadded: None,
             info,
             shared_memory,
+            sensors,
             id: None,
             placements: FxHashMap::default(),
             new_segments: Vec::new(),
@@ -96,12 +98,16 @@ impl Gpu {
     #[inline]
     pub fn id(&mut self, session: &Session) -> DeviceId {
         *self.id.get_or_insert_with(|| {
-            if let Some(uuid) = self.info.uuid.clone() {
+            if let Some(source) = self.sensors.take() {
                 let (id, shared_memory) = (self.info.id.clone(), self.shared_memory);
-                session.monitor.watch(telemetry::Gpu { id, uuid, shared_memory });
+                session.monitor.watch(telemetry::Gpu { id, source, shared_memory });
             }
             session.recorder.tables().devices.intern(self.info.clone())
         })
+    }
+
+    pub fn share_of_capacity(&self, share: f64) -> Option<u64> {
+        Some((self.info.capacity_bytes? as f64 * share).round() as u64)
     }
 
     pub fn is_used(&self) -> bool {
@@ -168,6 +174,7 @@ impl Gpu {
         self.log_new_segments(session);
         session.monitor.read_fully();
         let marker = Marker::OutOfMemory(OutOfMemory { device: self.info.id.clone(), ..oom });
+        session.recorder.log_ram_for(&marker);
         self.log(session, |_| Entry::Marker(Box::new(marker)));
         session.recorder.flush();
     }

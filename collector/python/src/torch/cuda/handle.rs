@@ -6,6 +6,7 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use vramscope::recorder::Entry;
+use vramscope::telemetry::Source;
 use vramscope_shared::model::{Block, Device, Marker, Origin, OriginId, OutOfMemory};
 
 use super::GpuBooks;
@@ -19,6 +20,8 @@ struct Properties {
     uuid: Option<String>,
     capacity_bytes: u64,
     shared_memory: bool,
+    is_amd: bool,
+    pci_address: Option<String>,
 }
 
 #[derive(FromPyObject)]
@@ -83,6 +86,10 @@ impl Gpus {
     #[new]
     fn new(recording: &Recording, devices: Vec<Properties>, knows_reserved: bool) -> Self {
         let gpus = devices.into_iter().enumerate().map(|(index, properties)| {
+            let sensors = match properties.is_amd {
+                true => Some(Source::amd("/sys".as_ref(), properties.pci_address.as_deref())),
+                false => properties.uuid.clone().map(Source::nvidia),
+            };
             let device = Device {
                 name: Some(properties.name),
                 uuid: properties.uuid,
@@ -90,7 +97,7 @@ impl Gpus {
                 knows_reserved,
                 ..Device::new(format!("cuda:{index}"))
             };
-            Mutex::new(Gpu::new(device, properties.shared_memory))
+            Mutex::new(Gpu::new(device, properties.shared_memory, sensors))
         });
         recording.session().gpus.get_or_init(|| GpuBooks(gpus.collect()));
         Self(recording.session())

@@ -1,0 +1,44 @@
+//! Where a GPU's figures come from.
+
+use std::path::Path;
+
+use vramscope_shared::model::{Reading, Telemetry};
+
+use super::{nvml, sysfs};
+
+#[derive(Clone, Debug)]
+pub struct Source(Vendor);
+
+#[derive(Clone, Debug)]
+enum Vendor {
+    Nvidia { uuid: String },
+    Amd(Result<sysfs::Card, String>),
+}
+
+impl Source {
+    /// CUDA and NVML number devices differently, but agree on the UUID.
+    pub fn nvidia(uuid: String) -> Self {
+        Self(Vendor::Nvidia { uuid })
+    }
+
+    /// `sysfs` is `/sys`, and `pci_address` is such as `0000:03:00`.
+    pub fn amd(sysfs: &Path, pci_address: Option<&str>) -> Self {
+        Self(Vendor::Amd(sysfs::Card::find(sysfs, pci_address)))
+    }
+
+    pub(super) fn reading(&self, with_processes: bool) -> Result<Reading, String> {
+        match &self.0 {
+            Vendor::Nvidia { uuid } => nvml::reading(uuid, with_processes),
+            Vendor::Amd(card) => card.as_ref().map_err(String::clone)?.reading(),
+        }
+    }
+
+    /// `None` if no sensor answers.
+    pub(super) fn sensors(&self) -> Option<Telemetry> {
+        let sample = match &self.0 {
+            Vendor::Nvidia { uuid } => nvml::sensors(uuid),
+            Vendor::Amd(card) => card.as_ref().ok()?.sensors(),
+        };
+        (sample != Telemetry::default()).then_some(sample)
+    }
+}
