@@ -8,11 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use pyo3::exceptions::{PyFileExistsError, PyOSError, PyValueError};
 use pyo3::prelude::*;
-use vramscope::recorder::{LogOptions, standard_error};
 use vramscope::recorder::{Entry, OutputError, PhaseToken};
-use vramscope_shared::model::{
-    Exit, Header, LabelKey, Marker, NoteLevel, Settings, Step,
-};
+use vramscope::recorder::{LogOptions, standard_error};
+use vramscope_shared::model::{Exit, Header, LabelKey, Marker, NoteLevel, Settings, Step};
 
 use crate::modules::{Running, text};
 use crate::reports;

@@ -8,6 +8,7 @@ use vramscope::recorder::Recorder;
 use vramscope::telemetry::Monitor;
 use vramscope_shared::model::{Device, DeviceId, Placement, PlacementId, Settings};
 
+use crate::labels::Labeller;
 use crate::modules::ModuleNames;
 use crate::stacks::KnownCode;
 use crate::torch::autograd::Autograd;
@@ -25,6 +26,7 @@ pub struct Session {
     pub native_cpu: AtomicBool,
     pub code: KnownCode,
     pub modules: ModuleNames,
+    pub labeller: Labeller,
     pub autograd: Autograd,
     /// Set when CUDA starts.
     pub gpus: OnceLock<GpuBooks>,
@@ -45,6 +47,7 @@ impl Session {
             native_cpu: AtomicBool::new(false),
             code: KnownCode::default(),
             modules: ModuleNames::default(),
+            labeller: Labeller::default(),
             autograd: Autograd::default(),
             gpus: OnceLock::new(),
         }));
@@ -76,6 +79,7 @@ impl Session {
         self.monitor.read_fully();
         self.recorder.stop();
         self.code.clear();
+        self.labeller.clear();
         self.autograd.clear();
     }
 }

@@ -28,11 +28,14 @@ pub struct Inherited {
     pub stack: Option<StackId>,
     pub tag: Option<StringId>,
     pub operation: Option<StringId>,
+    pub in_node: bool,
 }
 
 #[derive(Default)]
 pub struct ThreadState {
     module: Option<StringId>,
+    /// Whether a model that has opened a phase is running.
+    pub in_model: bool,
     inherited: Inherited,
     /// The module of the latest backward node.
     pub latest_node: Option<StringId>,
@@ -69,13 +72,17 @@ impl ThreadState {
         self.inherited
     }
 
+    pub fn in_backward(&self) -> bool {
+        self.inherited.in_node
+    }
+
     pub fn inherit(&mut self, inherited: Inherited) {
         self.inherited = inherited;
     }
 
     #[inline]
     pub fn describe(&mut self, session: &Session, with_stack: bool) -> Origin {
-        let Inherited { stack, tag, operation } = self.inherited;
+        let Inherited { stack, tag, operation, .. } = self.inherited;
         let stack = if with_stack { self.stacks.read(session, stack) } else { None };
         Origin { module: self.module, tag: self.tag().or(tag), stack, operation }
     }

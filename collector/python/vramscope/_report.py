@@ -34,6 +34,7 @@ def _both_forms() -> tuple[str, str]:
     if (session := _session.recording()) is not None:
         session.ensure_file()
         session.catch_up()
+        session.label_everything()
         return session.native.report()
     if _session.last_path is None:
         raise LookupError("nothing has been recorded")

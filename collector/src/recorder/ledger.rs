@@ -21,7 +21,24 @@ pub enum Entry {
     HeldSegment(DeviceId, Segment),
     Unreserve(DeviceId, Segment),
     Label(DeviceId, u64, LabelKey, StringId),
+    Describe(Description),
     Marker(Box<Marker>),
+}
+
+/// What a tensor says about the allocation that it lies in, on whichever device that is.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Description {
+    pub address: u64,
+    /// A tensor that fills only a part of the allocation does not give it its shape, nor, unless it
+    /// overrides, its module.
+    pub bytes: u64,
+    pub category: Option<StringId>,
+    pub module: Option<StringId>,
+    pub shape: Option<StringId>,
+    pub dtype: Option<StringId>,
+    pub tensor_tag: Option<StringId>,
+    /// Whether it replaces the labels that are there.
+    pub overrides: bool,
 }
 
 #[derive(Default)]
@@ -62,6 +79,29 @@ impl Ledger {
             allocations: devices().flat_map(|books| books.by_address.values().copied()).collect(),
             segments: devices().flat_map(|books| books.segments.iter().copied()).collect(),
             untracked: Vec::new(),
+        }
+    }
+
+    fn describe(&mut self, time: u64, tensor: Description, encoder: &mut Encoder) {
+        let mut devices = self.devices.iter_mut();
+        let Some(live) = devices.find_map(|books| books.by_address.get_mut(&tensor.address)) else {
+            return;
+        };
+        let fills = tensor.bytes == live.block.size;
+        let labels = [
+            (LabelKey::TensorTag, tensor.tensor_tag),
+            (LabelKey::Category, tensor.category),
+            (LabelKey::Module, tensor.module.filter(|_| fills || tensor.overrides)),
+            (LabelKey::Shape, tensor.shape.filter(|_| fills)),
+            (LabelKey::Dtype, tensor.dtype.filter(|_| fills)),
+        ];
+        for (key, value) in labels {
+            if let Some(value) = value.filter(|_| live.block.origin.is_some())
+                && (tensor.overrides || live.labels.get(key).is_none())
+                && live.labels.set(key, value)
+            {
+                encoder.push(time, Record::Label { allocation: live.serial, key, value });
+            }
         }
     }
 
@@ -124,6 +164,10 @@ impl Ledger {
                 let live = self.books(device).by_address.get_mut(&address)?;
                 let allocation = live.serial;
                 live.labels.set(key, value).then_some(Record::Label { allocation, key, value })?
+            }
+            Entry::Describe(description) => {
+                self.describe(time, description, encoder);
+                return None;
             }
             Entry::Marker(marker) => {
                 if let Marker::Phase { derived, .. } = *marker {

@@ -23,7 +23,7 @@ pub use host::resident_bytes;
 pub use ledger::{Description, Entry};
 pub use live_log::{LogLevel, LogLevelError, LogOptions, standard_error};
 pub use output::{OutputError, check_output, with_suffix};
-pub use phases::PhaseToken;
+pub use phases::{BACKWARD, OPTIMIZER, PhaseToken};
 pub(crate) use threads::spawn;
 use vramscope_shared::format::LiveAllocation;
 use vramscope_shared::model::{Header, Marker, Settings, Tables};

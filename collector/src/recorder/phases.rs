@@ -44,6 +44,48 @@ impl OpenPhases {
     }
 }
 
+pub const BACKWARD: &str = "backward";
+pub const OPTIMIZER: &str = "optimizer";
+
+/// Of these only the latest is open.
+#[derive(Default)]
+pub struct DerivedPhases {
+    entered: Vec<(PhaseToken, String)>,
+    tokens: u64,
+    /// An optimizer's closure has called the model, and has yet to finish the backward pass.
+    in_closure: bool,
+    told: Option<String>,
+}
+
+impl DerivedPhases {
+    pub fn enter(&mut self, name: &str) -> PhaseToken {
+        self.tokens += 1;
+        self.in_closure = name != OPTIMIZER;
+        self.entered.push((PhaseToken(self.tokens), name.to_owned()));
+        PhaseToken(self.tokens)
+    }
+
+    pub fn leave(&mut self, token: PhaseToken) {
+        for (_, name) in self.entered.extract_if(.., |(entered, _)| *entered == token) {
+            self.in_closure &= name != BACKWARD;
+        }
+    }
+
+    pub fn leave_all(&mut self, name: &str) {
+        self.entered.retain(|(_, entered)| entered != name);
+    }
+
+    /// The open phases, unless they are those of the last call.
+    pub fn take_change(&mut self) -> Option<Vec<String>> {
+        let latest = self.entered.last().map(|(_, name)| name);
+        let open = latest.filter(|&name| !(self.in_closure && name == OPTIMIZER));
+        (open != self.told.as_ref()).then(|| {
+            self.told = open.cloned();
+            open.into_iter().cloned().collect()
+        })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

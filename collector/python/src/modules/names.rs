@@ -1,61 +1,114 @@
 //! The path of each module, such as `unet.blocks.3.attn`.
-//!
-//! The trees are walked through the C API. Python code that ran here could be picked up by
-//! `torch.compile`, as if the program had called it.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyType, PyWeakrefReference};
+use pyo3::types::PyWeakrefReference;
 use rustc_hash::{FxHashMap, FxHashSet};
 use vramscope::recorder::lock;
 use vramscope_shared::model::StringId;
 
+use super::tree::{
+    Tree, children, class_name, component_name, is_model, module_class, tree, unwrapped,
+};
 use crate::cpython::FrameLayout;
 use crate::session::Session;
 use crate::thread::ThreadState;
-
-/// The attributes in which wrappers keep the module that they stand for. They add nothing to a path.
-const WRAPPED: [&str; 3] = ["_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"];
-const WRAPPERS_OF_MODULE: [&str; 2] = ["DistributedDataParallel", "DataParallel"];
 
 struct Known {
     /// Weak, so that no model is kept alive and a reused address is noticed.
     module: Py<PyWeakrefReference>,
     place: Place,
+    /// Rises in the order of the trees.
+    serial: u64,
 }
 
 #[derive(Clone, Copy)]
-struct Place {
-    path: StringId,
+pub struct Place {
+    pub path: StringId,
+    pub root: Root,
+}
+
+/// What the modules of one tree share.
+#[derive(Clone, Copy)]
+pub struct Root {
+    /// The name of the model, if the tree is one.
+    pub model: Option<StringId>,
     /// The address of the model after whose class the path is named; `None` if the program named it.
     unnamed_model: Option<usize>,
 }
 
-/// No Python object is made or called under the lock, since that could run anything.
 #[derive(Default)]
-pub struct ModuleNames(Mutex<FxHashMap<usize, Known>>);
-
-type Tree<'py> = Vec<(Bound<'py, PyAny>, String)>;
+pub struct ModuleNames {
+    /// No Python object is made or called under the lock, since that could run anything.
+    known: Mutex<FxHashMap<usize, Known>>,
+    serials: AtomicU64,
+}
 
 impl ModuleNames {
     #[inline]
-    pub fn path_of(&self, session: &Session, module: &Bound<PyAny>) -> Option<StringId> {
-        self.find(module).or_else(|| self.learn(session, module)).map(|place| place.path)
+    pub fn place_of(&self, session: &Session, module: &Bound<PyAny>) -> Option<Place> {
+        self.find(module).or_else(|| self.learn(session, module))
     }
 
     pub fn name(&self, session: &Session, model: &Bound<PyAny>, name: &str) {
-        self.register(session, tree(model, name), None);
+        let root =
+            Root { model: Some(session.recorder.tables().string(name)), unnamed_model: None };
+        self.register(session, tree(model, name), root);
+    }
+
+    /// Gives paths to those of `modules` that have none, and changes no other.
+    pub fn name_all(&self, session: &Session, modules: &[Bound<PyAny>]) {
+        let inner: FxHashSet<_> =
+            modules.iter().flat_map(children).map(|(child, _)| child.as_ptr()).collect();
+        for outermost in modules.iter().filter(|module| !inner.contains(&module.as_ptr())) {
+            let (mut members, root) = self.tree_of(session, outermost, &[]);
+            members.retain(|(member, _)| self.find(member).is_none());
+            self.register(session, members, root);
+        }
+    }
+
+    /// `model` and the modules below it with their paths, which it is given if it has none.
+    pub fn paths_below<'py>(
+        &self,
+        session: &Session,
+        model: &Bound<'py, PyAny>,
+    ) -> Vec<(Bound<'py, PyAny>, StringId)> {
+        self.place_of(session, model);
+        self.name_all(session, std::slice::from_ref(model));
+        let with_path = |(module, _)| self.find(&module).map(|place| (module, place.path));
+        tree(model, "").into_iter().filter_map(with_path).collect()
+    }
+
+    /// Every known module with its path.
+    pub fn alive<'py>(&self, py: Python<'py>) -> Vec<(Bound<'py, PyAny>, StringId)> {
+        self.places(py).into_iter().map(|(module, place)| (module, place.path)).collect()
+    }
+
+    /// Every known model with its name.
+    pub fn models<'py>(&self, py: Python<'py>) -> Vec<(Bound<'py, PyAny>, StringId)> {
+        (self.places(py).into_iter())
+            .filter(|(module, it)| it.root.model == Some(it.path) && unwrapped(module).is(module))
+            .map(|(module, place)| (module, place.path))
+            .collect()
     }
 
     pub fn clear(&self) {
-        drop(std::mem::take(&mut *lock(&self.0)));
+        drop(std::mem::take(&mut *lock(&self.known)));
+    }
+
+    fn places<'py>(&self, py: Python<'py>) -> Vec<(Bound<'py, PyAny>, Place)> {
+        let mut all: Vec<_> = (lock(&self.known).values())
+            .filter_map(|it| Some((it.serial, it.module.bind(py).upgrade()?, it.place)))
+            .collect();
+        all.sort_unstable_by_key(|&(serial, ..)| serial);
+        all.into_iter().map(|(_, module, place)| (module, place)).collect()
     }
 
     #[inline]
     fn find(&self, module: &Bound<PyAny>) -> Option<Place> {
-        let all = lock(&self.0);
+        let all = lock(&self.known);
         let known = all.get(&(module.as_ptr() as usize))?;
         known.module.bind(module.py()).upgrade().map(|_| known.place)
     }
@@ -67,114 +120,96 @@ impl ModuleNames {
         let base = module_class(module)?;
         let running = ThreadState::with(session, |thread| thread.module()).flatten();
         let callers = FrameLayout::learnt().map(|layout| layout.first_arguments(module.py()));
-        let mut owners = callers.unwrap_or_default();
+        let callers = callers.unwrap_or_default();
+        let mut owners = callers.clone();
         owners.retain(|it| !it.is(module) && it.get_type().is_subclass(&base).unwrap_or(false));
         owners.dedup_by_key(|owner| owner.as_ptr());
         if running.is_some() {
             // Some models make a layer anew in each call, so the search must stay small.
             owners.drain(..owners.len().saturating_sub(1));
         }
-        if !owners.iter().any(|owner| self.adopt(session, owner, module)) {
+        if !owners.iter().any(|owner| self.adopt(session, owner, module, &callers)) {
             match running.filter(|_| children(module).is_empty()) {
                 Some(outer) => {
                     let path = format!("{}.{}", text(session, outer), class_name(module));
-                    self.register(session, tree(module, &path), Some(module.as_ptr() as usize));
+                    let root = Root { model: None, unnamed_model: Some(module.as_ptr() as usize) };
+                    self.register(session, tree(module, &path), root);
                 }
-                None => _ = self.adopt(session, module, module),
+                None => _ = self.adopt(session, module, module, &callers),
             }
         }
         self.find(module)
     }
 
-    /// Gives paths to the tree of `owner`, if `module` is in it.
-    fn adopt(&self, session: &Session, owner: &Bound<PyAny>, module: &Bound<PyAny>) -> bool {
+    /// The tree of `owner`, under the name that it has, or that a pipeline among `callers` has for
+    /// it, or else that of its class.
+    fn tree_of<'py>(
+        &self,
+        session: &Session,
+        owner: &Bound<'py, PyAny>,
+        callers: &[Bound<PyAny>],
+    ) -> (Tree<'py>, Root) {
         let model = unwrapped(owner);
-        let (name, unnamed_model) = match self.find(owner).or_else(|| self.find(&model)) {
-            Some(place) => (text(session, place.path), place.unnamed_model),
-            None => (class_name(&model), Some(model.as_ptr() as usize)),
-        };
-        let mut members = tree(owner, &name);
+        if let Some(place) = self.find(owner).or_else(|| self.find(&model)) {
+            return (tree(owner, &text(session, place.path)), place.root);
+        }
+        let name = callers.iter().find_map(|caller| component_name(caller, &model));
+        let name = name.unwrap_or_else(|| class_name(&model));
+        let members = tree(owner, &name);
+        let name = is_model(&model, &members).then(|| session.recorder.tables().string(&name));
+        (members, Root { model: name, unnamed_model: Some(model.as_ptr() as usize) })
+    }
+
+    /// Gives paths to the tree of `owner`, if `module` is in it.
+    fn adopt(
+        &self,
+        session: &Session,
+        owner: &Bound<PyAny>,
+        module: &Bound<PyAny>,
+        callers: &[Bound<PyAny>],
+    ) -> bool {
+        let (mut members, root) = self.tree_of(session, owner, callers);
         let inside: FxHashSet<usize> = members.iter().map(|(it, _)| it.as_ptr() as usize).collect();
         if !inside.contains(&(module.as_ptr() as usize)) {
             return false;
         }
         // A path gives way only when its whole model turns out to be part of this one. A slice of a
         // `Sequential` borrows some layers, and renames none.
-        let gives_way = |place: Place| place.unnamed_model.is_some_and(|it| inside.contains(&it));
+        let gives_way = |it: Place| it.root.unnamed_model.is_some_and(|it| inside.contains(&it));
         members.retain(|(member, _)| self.find(member).is_none_or(gives_way));
-        self.register(session, members, unnamed_model);
+        let named = self.register(session, members, root);
+        if session.labels_in_hooks() {
+            session.label_modules(&named);
+        }
         true
     }
 
-    fn register(&self, session: &Session, members: Tree, unnamed_model: Option<usize>) {
-        for (module, path) in members {
-            let Ok(weak) = PyWeakrefReference::new(&module) else { continue };
+    fn register<'py>(
+        &self,
+        session: &Session,
+        members: Tree<'py>,
+        root: Root,
+    ) -> Vec<(Bound<'py, PyAny>, StringId)> {
+        let register = |(module, path): (Bound<'py, PyAny>, String)| {
+            let weak = PyWeakrefReference::new(&module).ok()?;
             let path = session.recorder.tables().string(&path);
-            let mut all = lock(&self.0);
+            let mut all = lock(&self.known);
             if all.len() == all.capacity() {
                 all.retain(|_, known| known.module.bind(module.py()).upgrade().is_some());
                 let room = all.len();
                 all.reserve(room);
             }
-            let known = Known { module: weak.unbind(), place: Place { path, unnamed_model } };
+            let serial = self.serials.fetch_add(1, Ordering::Relaxed);
+            let known = Known { module: weak.unbind(), place: Place { path, root }, serial };
             if let Some(replaced) = all.insert(module.as_ptr() as usize, known) {
                 replaced.module.drop_ref(module.py());
             }
-        }
+            Some((module, path))
+        };
+        members.into_iter().filter_map(register).collect()
     }
 }
 
-fn text(session: &Session, path: StringId) -> String {
+pub fn text(session: &Session, path: StringId) -> String {
     session.recorder.tables().strings[path].to_string()
-}
-
-/// `torch.nn.Module`, from one of its instances.
-fn module_class<'py>(module: &Bound<'py, PyAny>) -> Option<Bound<'py, PyType>> {
-    let classes = module.get_type().mro().into_iter().rev();
-    let mut classes = classes.filter_map(|class| class.cast_into::<PyType>().ok());
-    classes.find(|class| class.name().is_ok_and(|name| name == "Module"))
-}
-
-fn class_name(module: &Bound<PyAny>) -> String {
-    module.get_type().name().map(|name| name.to_string()).unwrap_or_default()
-}
-
-/// Each child with its name, or `None` where `module` only wraps it.
-fn children<'py>(module: &Bound<'py, PyAny>) -> Vec<(Bound<'py, PyAny>, Option<String>)> {
-    let py = module.py();
-    let table = || {
-        let attributes =
-            module.getattr(intern!(py, "__dict__")).ok()?.cast_into::<PyDict>().ok()?;
-        attributes.get_item(intern!(py, "_modules")).ok()??.cast_into::<PyDict>().ok()
-    };
-    let wraps = |name: &str| {
-        WRAPPED.contains(&name)
-            || (name == "module" && WRAPPERS_OF_MODULE.contains(&class_name(module).as_str()))
-    };
-    (table().into_iter().flatten())
-        .filter(|(_, child)| !child.is_none())
-        .map(|(name, child)| (child, Some(name.to_string()).filter(|name| !wraps(name))))
-        .collect()
-}
-
-fn unwrapped<'py>(module: &Bound<'py, PyAny>) -> Bound<'py, PyAny> {
-    let inner = |outer: &Bound<'py, PyAny>| {
-        children(outer).into_iter().find(|(_, name)| name.is_none()).map(|(child, _)| child)
-    };
-    std::iter::successors(inner(module), inner).take(8).last().unwrap_or_else(|| module.clone())
-}
-
-/// `root` and all below it. A module that is shared takes its first path.
-fn tree<'py>(root: &Bound<'py, PyAny>, name: &str) -> Tree<'py> {
-    let (mut members, mut seen) = (Tree::new(), FxHashSet::default());
-    let mut waiting = vec![(root.clone(), name.to_owned())];
-    while let Some((module, path)) = waiting.pop() {
-        if seen.insert(module.as_ptr()) {
-            waiting.extend(children(&module).into_iter().rev().map(|(child, name)| {
-                (child, name.map_or_else(|| path.clone(), |name| format!("{path}.{name}")))
-            }));
-            members.push((module, path));
-        }
-    }
-    members
 }

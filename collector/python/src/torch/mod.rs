@@ -4,3 +4,5 @@
 pub mod autograd;
 pub mod cpu;
 pub mod cuda;
+pub mod tensor;
+pub mod workspaces;

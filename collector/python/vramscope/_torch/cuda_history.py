@@ -33,6 +33,7 @@ class History:
 
     def begin(self) -> None:
         self._gpus.use_history()
+        self._session.native.expect_late_events()
         self._restart()
         snapshot = torch.cuda.memory._snapshot()
         self._fetched = dict(enumerate(map(len, snapshot["device_traces"])))

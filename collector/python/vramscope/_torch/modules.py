@@ -38,5 +38,7 @@ def _sees_calls(session: Session) -> bool:
         return session.native.running_module()
 
     # Replacing `_call_impl` keeps the program's global hooks from hearing of this call.
-    probe: Any = type("Probe", (torch.nn.Module,), {"_call_impl": report_running})()
+    # As one of PyTorch's own layers, it opens no phase.
+    members = {"_call_impl": report_running, "__module__": hooks.__name__}
+    probe: Any = type("Probe", (torch.nn.Module,), members)()
     return bool(probe() == "Probe")

@@ -12,10 +12,11 @@ use std::thread::ThreadId;
 
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
-use vramscope::recorder::lock;
+use vramscope::recorder::{BACKWARD, lock};
 use vramscope_shared::model::{Origin, StringId};
 
 use self::forward_log::ForwardLog;
+use crate::cpython::thread_runs_python;
 use crate::linker;
 use crate::session::Session;
 use crate::thread::{Inherited, ThreadState};
@@ -120,12 +121,23 @@ unsafe extern "C-unwind" fn execute(
     inputs: usize,
 ) -> usize {
     let key = *task;
-    Session::hook(|session| {
+    let outermost = Session::hook(|session| {
         let stacks = session.recorder.settings().stacks;
-        let caller = ThreadState::with(session, |thread| thread.describe(session, stacks))?;
-        lock(&session.autograd.callers).insert(key, (std::thread::current().id(), caller))
+        let (caller, nested) =
+            ThreadState::with(session, |it| (it.describe(session, stacks), it.in_backward()))?;
+        lock(&session.autograd.callers).insert(key, (std::thread::current().id(), caller));
+        (!nested).then(|| (session, session.recorder.enter_derived_phase(BACKWARD)))
     });
-    let _finally = Finally(|| _ = Session::hook(|it| lock(&it.autograd.callers).remove(&key)));
+    let _finally = Finally(|| {
+        Session::hook(|session| {
+            lock(&session.autograd.callers).remove(&key);
+            let (_, phase) = outermost.flatten().filter(|(began, _)| began.is_current())?;
+            session.recorder.leave_derived_phase(phase);
+            // The caller is about to take the GIL back anyway, and holds no lock.
+            (thread_runs_python() && session.labels_in_hooks())
+                .then(|| Python::try_attach(|py| session.label_known_modules(py)))
+        });
+    });
     // SAFETY: the call that PyTorch meant to make.
     EXECUTE.get().map_or(result, |call| unsafe { call(result, engine, task, root, inputs) })
 }
@@ -181,7 +193,7 @@ unsafe fn enter_node(
         }
         let outer = thread.inherited();
         let (stack, tag) = caller.map_or((outer.stack, outer.tag), |(_, it)| (it.stack, it.tag));
-        thread.inherit(Inherited { stack, tag, operation });
+        thread.inherit(Inherited { stack, tag, operation, in_node: true });
         (thread.set_module(session, thread.latest_node), outer)
     })
 }

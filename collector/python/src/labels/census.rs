@@ -1,0 +1,111 @@
+//! Labels all that Python can reach: for an OOM in the middle of loading or of a first step, and for
+//! a report. It is native so that `torch.compile` cannot take it for a part of the program.
+
+use std::sync::Mutex;
+use std::time::Instant;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyString, PyType};
+use vramscope::recorder::{Entry, OPTIMIZER, lock};
+use vramscope_shared::model::Category;
+
+use super::tensors::Part;
+use crate::session::Session;
+
+/// A search that is not insisted on waits so many times as long as the last one took.
+const REST: u32 = 10;
+const WEIGHT_SUFFIXES: [&str; 2] = [".weight", ".bias"];
+
+#[pyclass(frozen, module = "vramscope._native")]
+pub struct Census {
+    tensor: Py<PyType>,
+    parameter: Py<PyType>,
+    module: Py<PyType>,
+    optimizer: Py<PyType>,
+    next_search: Mutex<Instant>,
+}
+
+#[pymethods]
+impl Census {
+    #[new]
+    fn new(
+        tensor: Py<PyType>,
+        parameter: Py<PyType>,
+        module: Py<PyType>,
+        optimizer: Py<PyType>,
+    ) -> Self {
+        Self { tensor, parameter, module, optimizer, next_search: Mutex::new(Instant::now()) }
+    }
+
+    /// Unless `insist` is set, one that follows close on another looks at the known models alone.
+    fn take(&self, py: Python, insist: bool) {
+        Session::hook(|session| {
+            let began = Instant::now();
+            if insist || began >= *lock(&self.next_search) {
+                _ = self.search(py, session);
+                *lock(&self.next_search) = began + began.elapsed() * REST;
+            } else {
+                session.label_known_modules(py);
+            }
+        });
+    }
+
+    /// As PyTorch's observer of OOMs, which it calls with the GIL and without the allocator's lock.
+    #[pyo3(signature = (*_details))]
+    fn out_of_memory(&self, py: Python, _details: &Bound<PyAny>) {
+        if let Some(session) = Session::current().filter(|it| it.labels_in_hooks()) {
+            self.take(py, false);
+            session.recorder.leave_derived_phases(OPTIMIZER);
+            py.detach(|| session.recorder.flush());
+        }
+    }
+}
+
+impl Census {
+    /// From the surest labels to the vaguest, since the first is kept.
+    fn search(&self, py: Python, session: &Session) -> PyResult<()> {
+        let everything = py.import("gc")?.call_method0("get_objects")?.cast_into::<PyList>()?;
+        // By type: `isinstance` asks an object for its `__class__`, which a lazy proxy may act on.
+        let is_a = |object: &Bound<PyAny>, class: &Py<PyType>| {
+            // SAFETY: both are live objects, and the second is a type.
+            unsafe { pyo3::ffi::PyObject_TypeCheck(object.as_ptr(), class.as_ptr().cast()) != 0 }
+        };
+        let (mut tensors, mut modules, mut optimizers) = (Vec::new(), Vec::new(), Vec::new());
+        let mut state_dicts = Vec::new();
+        for object in everything {
+            if let Ok(dict) = object.cast::<PyDict>() {
+                if dict.iter().next().is_some_and(|(_, first)| is_a(&first, &self.tensor)) {
+                    state_dicts.push(dict.clone());
+                }
+            } else if is_a(&object, &self.tensor) {
+                tensors.push(object);
+            } else if is_a(&object, &self.module) {
+                modules.push(object);
+            } else if is_a(&object, &self.optimizer) {
+                optimizers.push(object);
+            }
+        }
+        session.modules.name_all(session, &modules);
+        session.label_known_modules(py);
+        for optimizer in &optimizers {
+            session.label_optimizer(optimizer, true);
+        }
+        let log = &mut |description| session.recorder.log(Entry::Describe(description));
+        for (key, tensor) in state_dicts.iter().flatten() {
+            let key = key.cast::<PyString>().ok().and_then(|key| key.to_str().ok());
+            let path = WEIGHT_SUFFIXES.iter().find_map(|suffix| key?.strip_suffix(suffix));
+            if let Some(path) = path {
+                let path = Some(session.recorder.tables().string(path));
+                session.describe(&tensor, Part::Data, Some(Category::Parameter), path, log);
+            }
+        }
+        for tensor in &tensors {
+            let category = is_a(tensor, &self.parameter).then_some(Category::Parameter);
+            session.describe(tensor, Part::Data, category, None, log);
+            if category.is_some() {
+                session.describe(tensor, Part::Gradient, Some(Category::Gradient), None, log);
+            }
+        }
+        Ok(())
+    }
+}

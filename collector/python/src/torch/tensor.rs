@@ -1,0 +1,173 @@
+//! Reads a tensor's address, shape and dtype in place.
+//!
+//! The public accessors cost a microsecond a tensor, run a subclass's `__torch_function__`, and make
+//! a lazy clone copy itself. The layout is found by searching a known tensor for what they give.
+
+use std::sync::OnceLock;
+
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+
+/// With their sizes in bytes, in the order of `c10::ScalarType`, which saved models depend on.
+const DTYPES: [(&str, u64); 30] = [
+    ("uint8", 1),
+    ("int8", 1),
+    ("int16", 2),
+    ("int32", 4),
+    ("int64", 8),
+    ("float16", 2),
+    ("float32", 4),
+    ("float64", 8),
+    ("complex32", 4),
+    ("complex64", 8),
+    ("complex128", 16),
+    ("bool", 1),
+    ("qint8", 1),
+    ("quint8", 1),
+    ("qint32", 4),
+    ("bfloat16", 2),
+    ("quint4x2", 1),
+    ("quint2x4", 1),
+    ("bits1x8", 1),
+    ("bits2x4", 1),
+    ("bits4x2", 1),
+    ("bits8", 1),
+    ("bits16", 2),
+    ("float8_e5m2", 1),
+    ("float8_e4m3fn", 1),
+    ("float8_e5m2fnuz", 1),
+    ("float8_e4m3fnuz", 1),
+    ("uint16", 2),
+    ("uint32", 4),
+    ("uint64", 8),
+];
+const BFLOAT16: u16 = 15;
+/// A shape of more dimensions lies behind a pointer.
+const INLINE_DIMENSIONS: usize = 5;
+/// From the number of dimensions: past the inline lengths and strides, and the storage offset.
+const TO_ELEMENTS: usize = 2 * INLINE_DIMENSIONS + 2;
+
+static LAYOUT: OnceLock<TensorLayout> = OnceLock::new();
+
+/// Offsets in words.
+pub struct TensorLayout {
+    class: Py<PyType>,
+    implementation: usize,
+    storage: usize,
+    address: usize,
+    dimensions: usize,
+    /// In the autograd data, which follows the storage.
+    gradient: usize,
+}
+
+/// Valid for as long as the Python object that it came from.
+pub struct RawTensor<'a> {
+    layout: &'static TensorLayout,
+    words: &'a usize,
+}
+
+/// What the public API says of a bfloat16 tensor that has a gradient.
+#[derive(FromPyObject)]
+pub struct Facts {
+    implementation: usize,
+    storage: usize,
+    address: usize,
+    shape: Vec<usize>,
+    gradient: usize,
+}
+
+/// # Safety
+/// `base` must point to more than `index` words.
+unsafe fn word(base: usize, index: usize) -> usize {
+    // SAFETY: passed on to the caller.
+    unsafe { *(base as *const usize).add(index) }
+}
+
+/// Says whether tensors, the instances of `class`, can be read in place.
+#[pyfunction]
+pub fn learn_tensor_layout(class: &Bound<PyType>, tensor: &Bound<PyAny>, facts: Facts) -> bool {
+    // SAFETY: each search stays within its object in every version, and a pointer is followed only
+    // once the public API has confirmed it or, for the autograd data, its neighbour.
+    let search = || unsafe {
+        let find = |base, words, wanted| (0..words).find(|&index| word(base, index) == wanted);
+        let this = facts.implementation;
+        let storage = find(this, 4, facts.storage)?;
+        let autograd = Some(word(this, storage + 1)).filter(|&it| it > 0xffff && it % 8 == 0)?;
+        let lengths = || [facts.shape.len()].into_iter().chain(facts.shape.iter().copied());
+        let holds_shape = |&at: &usize| lengths().zip(at..).all(|(n, at)| word(this, at) == n);
+        let dimensions = (storage..10).find(holds_shape)?;
+        let agrees = word(this, dimensions + TO_ELEMENTS) == facts.shape.iter().product::<usize>()
+            && word(this, dimensions + TO_ELEMENTS + 1) as u16 == BFLOAT16;
+        agrees.then_some(())?;
+        Some(TensorLayout {
+            class: class.clone().unbind(),
+            implementation: find(tensor.as_ptr() as usize, 5, this)?,
+            storage,
+            address: find(facts.storage, 4, facts.address)?,
+            dimensions,
+            gradient: find(autograd, 8, facts.gradient)?,
+        })
+    };
+    search().map(|layout| LAYOUT.get_or_init(|| layout)).is_some()
+}
+
+impl<'a> RawTensor<'a> {
+    /// `None` for any other object, and where the layout is unknown.
+    #[inline]
+    pub fn of(object: &'a Bound<PyAny>) -> Option<Self> {
+        let layout = LAYOUT.get()?;
+        // SAFETY: the type is checked, and with it the object's layout.
+        unsafe {
+            let class = layout.class.as_ptr().cast();
+            (pyo3::ffi::PyObject_TypeCheck(object.as_ptr(), class) != 0).then_some(())?;
+            Self::at(layout, word(object.as_ptr() as usize, layout.implementation))
+        }
+    }
+
+    /// # Safety
+    /// `implementation` must be null, or a `TensorImpl` that lives for `'a`.
+    unsafe fn at(layout: &'static TensorLayout, implementation: usize) -> Option<Self> {
+        // SAFETY: passed on to the caller.
+        Some(Self { layout, words: unsafe { (implementation as *const usize).as_ref() }? })
+    }
+
+    fn field(&self, index: usize) -> *const usize {
+        std::ptr::from_ref(self.words).wrapping_add(index)
+    }
+
+    fn read(&self, index: usize) -> usize {
+        // SAFETY: every index is an offset that was found in a real tensor.
+        unsafe { *self.field(index) }
+    }
+
+    /// Of its storage. Sparse, meta and wrapper tensors have none.
+    pub fn address(&self) -> Option<u64> {
+        let storage = Some(self.read(self.layout.storage)).filter(|&storage| storage != 0)?;
+        // SAFETY: the tensor keeps its storage alive.
+        Some(unsafe { word(storage, self.layout.address) } as u64).filter(|&address| address != 0)
+    }
+
+    pub fn shape(&self) -> &'a [u64] {
+        let (count, inline) = (self.read(self.layout.dimensions), self.layout.dimensions + 1);
+        let lengths = match count <= INLINE_DIMENSIONS {
+            true => self.field(inline),
+            false => self.read(inline) as *const usize,
+        };
+        // SAFETY: that is how `SizesAndStrides` keeps its lengths, as 64-bit numbers.
+        unsafe { std::slice::from_raw_parts(lengths.cast(), count) }
+    }
+
+    /// With the bytes of all its elements.
+    pub fn dtype(&self) -> Option<(&'static str, u64)> {
+        let elements = self.layout.dimensions + TO_ELEMENTS;
+        let &(name, size) = DTYPES.get(usize::from(self.read(elements + 1) as u16))?;
+        Some((name, size.saturating_mul(self.read(elements) as u64)))
+    }
+
+    /// With no gradient, this is `None` or PyTorch's undefined tensor, which has no address.
+    pub fn gradient(&self) -> Option<Self> {
+        let autograd = Some(self.read(self.layout.storage + 1)).filter(|&it| it != 0)?;
+        // SAFETY: the tensor keeps its autograd data alive, and that the gradient.
+        unsafe { Self::at(self.layout, word(autograd, self.layout.gradient)) }
+    }
+}
