@@ -79,7 +79,8 @@ def test_compile_has_no_added_break_or_recompile(outcome):
     run = outcome("compiled")
     assert run.counters == outcome("compiled-plain").counters
     assert (run.counters["stats"]["unique_graphs"], run.counters["graph_break"]) == (1, {})
-    assert run.gpu["peak"]["groups"][0]["module"] == "Marked"
+    activations = [g for g in run.gpu["peak"]["groups"] if g["category"] == "activation"]
+    assert activations[0]["module"] == "Marked"
 
 
 def test_a_free_waits_for_the_other_stream(outcome):
@@ -129,7 +130,8 @@ def test_each_threads_backward_gets_that_threads_tag(outcome):
     for size in (101, 202, 303, 404):
         own = [o for o in origins if o["tag"] == str(size) and o["operation"] == "AddmmBackward0"]
         assert sum(origin["count"] for origin in own) >= 40
-        assert {origin["module"] for origin in own} == {"Linear"}
+        # What has no module is cuBLAS's workspace.
+        assert {origin["module"] for origin in own if origin["max_bytes"] < 1 << 20} == {"Linear"}
 
 
 def test_an_oom_has_its_request_origin_and_state(outcome):

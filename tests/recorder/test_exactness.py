@@ -37,8 +37,9 @@ def test_a_training_step_has_the_profilers_count_bytes_and_peak(cpu):
     profile.export_chrome_trace("trace.json")
     with open("trace.json") as file:
         events = [e for e in json.load(file)["traceEvents"] if e["name"] == "[memory]"]
-    # The first pair is the recorder's own check, which it leaves out of the capture.
-    changes = [e["args"]["Bytes"] for e in sorted(events, key=lambda e: e["args"]["Ev Idx"])][2:]
+    changes = [e["args"]["Bytes"] for e in sorted(events, key=lambda e: e["args"]["Ev Idx"])]
+    # The recorder leaves its own checks out of the capture. They end with a pair of this size.
+    del changes[: changes.index(-1237) + 1]
     sizes = [change for change in changes if change > 0]
     level = peak = 0
     for change in changes:

@@ -16,10 +16,10 @@ use crate::report::Group;
 const EXAMPLES: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct GroupKey {
+struct GroupKey<'a> {
     origin: FoldedOrigin,
     tensor_tag: Option<StringId>,
-    category: Option<StringId>,
+    category: Option<&'a str>,
 }
 
 impl Analysis {
@@ -37,7 +37,7 @@ impl Analysis {
             let key = GroupKey {
                 origin,
                 tensor_tag: labels.get(LabelKey::TensorTag),
-                category: labels.get(LabelKey::Category),
+                category: self.category_of(allocation),
             };
             members.entry(key).or_default().push(allocation);
         }
@@ -65,7 +65,7 @@ impl Analysis {
             count: members.len() as u64,
             origin: namer.folded(key.origin),
             tensor_tag: tables.text(key.tensor_tag),
-            category: tables.text(key.category),
+            category: key.category.map(str::to_owned),
             sizes,
             size_counts,
             age_s: dated().next_back().and_then(age).zip(dated().next().and_then(age)),

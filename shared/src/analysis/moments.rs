@@ -25,7 +25,7 @@ impl Analysis {
             let levels = self.levels.at(&self.capture, device, instant);
             let blocks = sweep.advance(instant);
             let alive = blocks.iter().copied().filter(|block| block.is_alive_at(instant));
-            let groups = self.groups(alive, time, namer);
+            let groups = self.groups(alive.clone(), time, namer);
             let moment = Moment {
                 instant,
                 time_s: self.seconds(time),
@@ -36,6 +36,7 @@ impl Analysis {
                 pending_bytes: levels.pending,
                 unlisted_bytes: levels.bytes - groups.iter().map(|group| group.bytes).sum::<u64>(),
                 groups,
+                categories: self.categories(alive, levels.bytes),
                 heaps: levels.reserved(info).and_then(|all| heaps.heaps(instant, blocks, all)),
                 reading: self.nearest_reading(device, &readings, instant),
             };

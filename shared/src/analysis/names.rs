@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::Analysis;
 use crate::model::{
-    Allocation, Capture, FrameId, LabelKey, Origin, OriginId, OutOfMemory, StackId, StringId,
-    Table, Tables,
+    Allocation, Capture, Category, FrameId, LabelKey, Origin, OriginId, OutOfMemory, StackId,
+    StringId, Table, Tables,
 };
 use crate::report::{Moment, OomReport, OriginNames, Stacks};
 
@@ -46,7 +46,12 @@ impl Analysis {
     /// The module that owns an allocation, or else the one that was running when it was made.
     pub(super) fn module_of(&self, allocation: &Allocation) -> Option<StringId> {
         let running = || self.capture.tables.origins[allocation.block.origin?].module;
-        self.capture.labels_of(allocation).get(LabelKey::Module).or_else(running)
+        let labels = self.capture.labels_of(allocation);
+        let is_workspace = |tag| &*self.capture.tables.strings[tag] == Category::WORKSPACE_TAG;
+        match labels.get(LabelKey::TensorTag).is_some_and(is_workspace) {
+            true => None,
+            false => labels.get(LabelKey::Module).or_else(running),
+        }
     }
 
     /// `None` for an allocation that is not listed.
@@ -84,6 +89,7 @@ impl<'a> Namer<'a> {
         OomReport {
             request_bytes: oom.request_bytes,
             free_bytes: oom.free_bytes,
+            limit_bytes: oom.limit_bytes,
             phase: moment.phase.clone(),
             origin: oom.origin.map(|origin| self.exact(origin)).unwrap_or_default(),
             moment,

@@ -7,16 +7,17 @@ use std::cmp::Reverse;
 
 use indexmap::IndexMap;
 
-use super::Page;
 use super::places::Places;
 use super::table::{self, Cell, Column};
+use super::{Page, answer};
 use crate::report::{Group, Moment, digest, words};
 use crate::units::format_bytes;
 
-const COLUMNS: [Column; 6] = [
+const COLUMNS: [Column; 7] = [
     Column::Figure("Size"),
     Column::Figure("Share"),
     Column::Figure("Count"),
+    Column::Name("Category"),
     Column::Name("Module [tag]"),
     Column::Name("Where"),
     Column::Name("Site"),
@@ -27,8 +28,11 @@ pub fn at_peak(page: &Page) -> Vec<String> {
     if moment.bytes() == 0 {
         return Vec::new();
     }
-    [vec!["Alive at the peak".to_owned()], lines(page.places, moment, page.limits.peak_rows)]
-        .concat()
+    let title = match answer::categories("Alive at the peak", moment) {
+        split if split.is_empty() => vec!["Alive at the peak".to_owned()],
+        split => split,
+    };
+    [title, lines(page.places, moment, page.limits.peak_rows)].concat()
 }
 
 pub fn at_end(page: &Page) -> Vec<String> {
@@ -50,6 +54,7 @@ pub fn at_end(page: &Page) -> Vec<String> {
 #[derive(PartialEq, Eq, Hash)]
 struct Names<'a> {
     what: Vec<String>,
+    category: Option<&'a str>,
     /// The location, or why there is none.
     location: Result<&'a str, &'static str>,
     site: Option<&'a str>,
@@ -60,12 +65,18 @@ impl<'a> Names<'a> {
         let mut what = words::origin_names(&group.origin, str::to_owned);
         what.extend(group.tensor_tag.iter().map(|tag| format!("[{tag}]")));
         let location = group.origin.location.as_deref().ok_or(words::no_location(group));
-        Self { what, location, site: digest::distinct_site(&group.origin) }
+        Self {
+            what,
+            category: group.category.as_deref(),
+            location,
+            site: digest::distinct_site(&group.origin),
+        }
     }
 
-    fn cells(&self, places: &Places) -> [Cell; 3] {
+    fn cells(&self, places: &Places) -> [Cell; 4] {
         let place = |frame| Cell::Place(places.short(frame));
         [
+            self.category.map_or_else(Cell::empty, Cell::text),
             Cell::text(self.what.join(" ")),
             self.location.map_or_else(Cell::text, place),
             self.site.map_or_else(Cell::empty, place),

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::Page;
 use super::places::Place;
 use super::width::{SCREEN_WIDTH, elide, width, wrap};
-use crate::report::{Report, digest, printable, words};
+use crate::report::{Moment, Report, digest, printable, words};
 use crate::units::format_bytes;
 
 /// A name inside a sentence.
@@ -23,6 +23,11 @@ pub fn peak(page: &Page) -> Vec<String> {
         lines.push("No line can be named: nothing alive at the peak has a stack.".to_owned());
     }
     lines
+}
+
+/// The split of `moment` by category, on a line that begins with `lead`.
+pub fn categories(lead: &str, moment: &Moment) -> Vec<String> {
+    words::categories(moment, quote).map_or(Vec::new(), |split| wrap(&format!("{lead}: {split}")))
 }
 
 /// `lead` and a location with as much of its path as fits, and under it the site.
