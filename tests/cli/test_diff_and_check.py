@@ -91,6 +91,23 @@ def test_a_dry_run_that_crashed_does_not_pass(vramscope, dry_run):
     assert "ZeroDivisionError" in done.stdout
 
 
+@pytest.mark.parametrize(
+    ("ending", "why"), [("1 / 0", "failed with ZeroDivisionError"), ("exit(3)", "with status 3")]
+)
+def test_a_real_run_that_crashed_does_not_pass(vramscope, tmp_path, recorded, ending, why):
+    capture, program = tmp_path / "run.vram", f"import torch; kept = torch.ones(999); {ending}"
+    vramscope("record", "-o", capture, sys.executable, "-c", program, check=False)
+    done = vramscope("check", capture, "--max-peak=1GiB", check=False)
+    assert (done.returncode, why in done.stdout) == (1, True)
+    assert why in vramscope("diff", recorded, capture).stdout
+    assert vramscope("check", recorded, "--max-peak=1GiB").stdout.startswith("ok: ")
+
+
+def test_a_gate_says_that_a_snapshot_ran_out(vramscope, samples):
+    done = vramscope("check", samples / "snapshots" / "simulated-oom.pickle", "--max-peak=2GiB")
+    assert "Warning: the run ran out of memory" in done.stdout
+
+
 def test_a_dry_run_that_ran_out_does_not_pass(vramscope, dry_run):
     done = vramscope("check", dry_run(PROGRAM + "take(4096)\n"), "--max-peak=1GiB", check=False)
     assert done.returncode == 1

@@ -1,9 +1,12 @@
 """Programs that provoke each finding, and healthy twins. Each is forked, and leaves NAME.vram."""
 
 import contextlib
+import ctypes
 import json
 import os
+import subprocess
 import time
+from pathlib import Path
 
 import torch
 import torch._dynamo  # Once, rather than for each child's optimizer.
@@ -33,6 +36,42 @@ def limit():
     take(1000)
 
 
+def limit_by_setting():
+    torch._C._accelerator_setAllocatorSettings("per_process_memory_fraction:0.25")
+    take(1000)
+
+
+def limit_on_a_full_card():
+    torch.cuda.set_per_process_memory_fraction(0.75)
+    capacity()
+
+
+def under_limit():
+    torch.cuda.set_per_process_memory_fraction(0.5)
+    take(1000)
+
+
+def beside_neighbour(mib):
+    """The simulated GPU knows one process, so this one takes the other's memory for it."""
+    simulator = os.environ["LD_PRELOAD"].replace(":", " ").split()[0]
+    source, library = Path(__file__).with_name("neighbour.c"), Path("neighbour.so").resolve()
+    flags = [f"-DNEIGHBOUR_BYTES={mib * MIB}", "-Wl,-soname,libnvidia-ml.so.1,--no-as-needed"]
+    subprocess.run(["cc", "-shared", "-fPIC", *flags, source, simulator, "-o", library], check=True)
+    ctypes.CDLL(library)
+    take(1)
+    address = ctypes.c_void_p()
+    assert ctypes.CDLL(None).cudaMalloc(ctypes.byref(address), ctypes.c_size_t(mib * MIB)) == 0
+    take(1000)
+
+
+def large_neighbour():
+    beside_neighbour(1500)
+
+
+def small_neighbour():
+    beside_neighbour(500)
+
+
 def pinned_segments():
     """A small block in each large segment keeps it from being given back."""
     large = [take(500) for _ in range(4)]
@@ -59,6 +98,11 @@ def idle_graph():
     with torch.cuda.graph(graph):
         take(700).zero_()
     kept.append(take(600))
+
+
+def graph_then_peak():
+    idle_graph()
+    take(200)
 
 
 def scratch():
@@ -117,6 +161,14 @@ def leak():
     training(lambda output: output.detach(), accumulate=1)
 
 
+def late_leak():
+    for step in range(10):
+        output = take(8)
+        if step >= 3:
+            kept.append(output)
+        vramscope.step()
+
+
 def generations():
     class Grower(torch.nn.Module):
         def forward(self, mib):
@@ -133,7 +185,8 @@ def generations():
 
 PROGRAMS = [capacity, fits, limit, pinned_segments, growing_shapes, shrinking_shapes, idle_graph]
 PROGRAMS += [scratch, in_place, small_things, late_start, no_stacks, inventory, training]
-PROGRAMS += [leak, generations]
+PROGRAMS += [leak, generations, late_leak, limit_by_setting, limit_on_a_full_card, under_limit]
+PROGRAMS += [large_neighbour, small_neighbour, graph_then_peak]
 
 for program in PROGRAMS:
     if os.fork() == 0:

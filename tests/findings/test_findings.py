@@ -21,7 +21,11 @@ def folder(vramscope, tmp_path_factory):
     ("name", "kind", "cause", "mib"),
     [
         ("capacity", "oom", "capacity", 452),
-        ("limit", "oom", "limit", 1000),
+        ("limit", "oom", "limit", 488),
+        ("limit_by_setting", "oom", "limit", 488),
+        ("limit_on_a_full_card", "oom", "limit", 964),
+        ("large_neighbour", "oom", "other_process", 452),
+        ("late_leak", "leak", None, 8),
         ("pinned_segments", "oom", "fragmentation", 552),
         ("leak", "leak", None, 8),
         ("growing_shapes", "fragmentation", None, 1350),
@@ -39,7 +43,18 @@ def test_a_program_provokes_its_finding(name, kind, cause, mib, folder, report_o
     assert finding["advice"] in markdown.partition("**Peak:**")[0]
 
 
-@pytest.mark.parametrize("name", ["fits", "shrinking_shapes", "idle_graph", "in_place", "training"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "fits",
+        "under_limit",
+        "small_neighbour",
+        "shrinking_shapes",
+        "idle_graph",
+        "in_place",
+        "training",
+    ],
+)
 def test_a_healthy_twin_has_none(name, folder, report_of):
     assert report_of(folder / f"{name}.vram")["findings"] == []
 
@@ -48,6 +63,35 @@ def test_the_text_names_the_line_and_what_to_try(folder, vramscope):
     text = " ".join(vramscope("report", folder / "scratch.vram").stdout.split())
     assert "in scratch makes a buffer of up to 64.0 MiB and drops it at once, 30 times" in text
     assert text.index("Try: Work in place") < text.index("Peak 128 MiB")
+
+
+def test_a_cap_is_recorded_only_where_one_is_set(folder, report_of, vramscope):
+    ooms = [
+        report_of(folder / f"{name}.vram")["devices"][0]["ooms"] for name in ("limit", "capacity")
+    ]
+    assert [oom["limit_bytes"] for (oom,) in ooms] == [512 * MIB, None]
+    assert "488 MiB over the cap of 512 MiB" in vramscope("report", folder / "limit.vram").stdout
+
+
+def test_the_text_splits_the_heap(folder, vramscope):
+    idle, pinned = (
+        vramscope("report", folder / f"{name}.vram").stdout
+        for name in ("idle_graph", "pinned_segments")
+    )
+    assert "700 MiB kept for replay" in vramscope("report", folder / "graph_then_peak.vram").stdout
+    assert "Heap at the peak: 700 MiB in use" in idle
+    assert "Heap then: 80.0 MiB in use + 1.88 GiB slack; largest free 480 MiB" in pinned
+
+
+def test_the_full_text_has_the_totals(folder, vramscope):
+    flags = ["report", folder / "inventory.vram", "--older-than=1"]
+    screen, full = vramscope(*flags).stdout, vramscope(*flags, "--full").stdout
+    assert full.startswith(screen)
+    assert max(map(len, full.splitlines())) <= 100
+    words = " ".join(full.split())
+    assert "Over the run: 14 allocated (91.0 MiB), 1 freed (768 KiB)" in words
+    assert "Mean life Where 90.0 MiB 12 13.0 MiB 0 provoke.py" in words
+    assert "Older than 1.00 s at the end Size Age Where 90.0 MiB" in words
 
 
 def test_steps_follow_the_optimizer_unless_the_program_marks_its_own(folder, report_of):
@@ -61,7 +105,7 @@ def test_steps_follow_the_optimizer_unless_the_program_marks_its_own(folder, rep
         (1, 0, 20 * MIB, 0, 0, 0),
     ]
     first, _ = report["runs"]
-    assert first["total_s"] == pytest.approx(sum(s["duration_s"] for s in report["steps"][:3]))
+    assert first["steps_s"] == pytest.approx(sum(s["duration_s"] for s in report["steps"][:3]))
 
 
 def test_only_the_leaking_sample_leaks(samples, report_of):

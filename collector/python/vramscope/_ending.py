@@ -1,4 +1,4 @@
-"""How the program's code ended, without which a dry run cannot be said to fit."""
+"""How the program's code ended, without which a run cannot be said to fit or to pass a check."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ status: int | None = None
 
 def describe(at_exit: bool) -> tuple[str | None, bool, int | None]:
     """The exception that is ending the program, whether a full GPU led to it, and the status."""
-    error = sys.exc_info()[1] or (getattr(sys, "last_value", None) if at_exit else None)
+    # At a prompt or in a notebook, the last exception ended only one input.
+    is_uncaught = at_exit and not hasattr(sys, "ps1")
+    error = sys.exc_info()[1] or (getattr(sys, "last_value", None) if is_uncaught else None)
     if isinstance(error, SystemExit):
         return None, False, 1 if error.code else 0
     return (None if error is None else type(error).__name__), _comes_of_oom(error), status

@@ -81,7 +81,7 @@ pub struct Selection {
     /// Report on the run that begins with the Nth reset(); 0 is the start [default: the last]
     #[arg(long, value_name = "N")]
     since_reset: Option<u32>,
-    /// List what is alive at the end and older than this, in Markdown and JSON [default: 300]
+    /// List what is alive at the end and older than this, in Markdown, JSON and --full [default: 300]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     older_than: Option<f64>,
 }

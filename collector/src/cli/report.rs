@@ -24,6 +24,9 @@ pub struct Args {
     /// text fits one screen; md and json have everything
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
+    /// Add to the text each pool, the totals by origin, and the largest and oldest allocations
+    #[arg(long)]
+    full: bool,
     #[command(flatten)]
     selection: Selection,
 }
@@ -37,8 +40,18 @@ pub enum Format {
 }
 
 pub fn run(args: Args) -> anyhow::Result<u8> {
-    let render = if args.file.is_dir() && !input::is_stdin(&args.file) { compare } else { render };
-    output::print(render(&args.file, &args.selection, args.format)?.as_bytes())?;
+    let Args { file, format, full, selection } = args;
+    let result = if file.is_dir() && !input::is_stdin(&file) {
+        anyhow::ensure!(!full, "--full needs one capture, not a folder");
+        compare(&file, &selection, format)?
+    } else if full && format == Format::Text {
+        let (report, top) = (selection.report(&file, None)?, selection.top);
+        top.map_or_else(|| report.to_text(), |top| report.to_text_top(top))
+            + &report.to_text_totals(top)
+    } else {
+        render(&file, &selection, format)?
+    };
+    output::print(result.as_bytes())?;
     Ok(0)
 }
 

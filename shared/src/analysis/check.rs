@@ -59,6 +59,13 @@ impl Check {
             let text = "the dry run is uncertain; `vramscope report` says why.";
             notices.push(("Warning", text.to_owned()));
         }
+        let baseline = criteria.baseline.map(|(baseline, _)| ("the baseline", baseline));
+        for (subject, run) in [("the run", report)].into_iter().chain(baseline) {
+            if run.verdict.is_none() && run.findings.iter().any(|finding| finding.kind == "oom") {
+                let text = format!("{subject} ran out of memory, so it needs more than its peak.");
+                notices.push(("Warning", text));
+            }
+        }
         let notices = notices.iter().map(|(label, text)| format!("{label}: {text}")).collect();
         Self { items, notices }
     }
@@ -87,6 +94,7 @@ fn unusable(report: &Report, subject: &str) -> Option<CheckItem> {
         }
         Some((Outcome::Unfinished, verdict)) => verdict.failure.as_deref().unwrap_or("it stopped"),
         Some((Outcome::NoGpu, _)) => "the dry run used no GPU memory",
+        _ if report.source.failure.is_some() => report.source.failure.as_deref()?,
         _ if !report.source.complete => "its capture is incomplete",
         _ if report.devices.iter().all(is_empty) => "no memory was allocated in it",
         _ => return None,

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use crate::model::{Allocation, Capture, Change, DeviceId, Instant, Segment, SegmentMap};
+use crate::model::{Allocation, Capture, DeviceId, Instant, Segment, SegmentMap};
 use crate::report::Heap;
 
 /// Moves forward through one device's segment events.
@@ -61,14 +61,9 @@ impl<'a> HeapSweep<'a> {
     }
 
     fn advance(&mut self, instant: Instant) {
-        let capture = self.capture;
-        for event in &capture.events[self.reached.index()..instant.index()] {
-            let (Change::Reserve(id) | Change::Unreserve(id)) = event.change else { continue };
-            let segment = capture.segments[id.index()];
-            match event.change {
-                _ if capture.device_of(&segment) != self.device => {}
-                Change::Reserve(_) => self.segments.reserve(segment),
-                _ => drop(self.segments.unreserve(&segment)),
+        for (device, segment, taken) in self.capture.segment_events(self.reached, instant) {
+            if device == self.device {
+                self.segments.apply(segment, taken);
             }
         }
         self.reached = instant;

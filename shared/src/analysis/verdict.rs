@@ -107,13 +107,18 @@ impl Analysis {
     fn failure(&self) -> Option<String> {
         match self.exit().filter(|_| self.capture.complete) {
             None => Some("the capture stops before the end of the program".to_owned()),
-            Some(Exit { exception: Some(name), .. }) => {
-                Some(format!("the program failed with {name}"))
-            }
-            Some(Exit { status: Some(status), .. }) if *status != 0 => {
+            Some(_) => self.crash(),
+        }
+    }
+
+    /// How the program is known to have failed.
+    pub(super) fn crash(&self) -> Option<String> {
+        match self.exit()? {
+            Exit { exception: Some(name), .. } => Some(format!("the program failed with {name}")),
+            Exit { status: Some(status), .. } if *status != 0 => {
                 Some(format!("the program ended with status {status}"))
             }
-            Some(_) => None,
+            _ => None,
         }
     }
 

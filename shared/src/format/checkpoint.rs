@@ -5,8 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::columns::Column;
 use super::decode::{BadBatch, Events};
 use crate::model::{
-    Block, CaptureBuilder, Change, DeviceId, Instant, InvalidRecord, Labels, Marker, Record,
-    Segment, SegmentMap,
+    Block, CaptureBuilder, DeviceId, Instant, InvalidRecord, Labels, Marker, Record, Segment,
+    SegmentMap,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,15 +146,8 @@ impl Checkpoint {
             start.segments.iter().for_each(|&segment| maps[device].reserve(segment));
             untracked[device] = start.untracked_bytes as i64;
         }
-        for event in &capture.events {
-            if let Change::Reserve(id) | Change::Unreserve(id) = event.change {
-                let segment = capture.segments[id.index()];
-                let map = &mut maps[capture.device_of(&segment).index()];
-                match event.change {
-                    Change::Reserve(_) => map.reserve(segment),
-                    _ => drop(map.unreserve(&segment)),
-                }
-            }
+        for (device, segment, taken) in capture.segment_events(Instant::START, capture.end()) {
+            maps[device.index()].apply(segment, taken);
         }
         capture.untracked.iter().for_each(|&(device, change)| untracked[device.index()] += change);
 

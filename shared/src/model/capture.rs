@@ -120,6 +120,19 @@ impl Capture {
         allocation.labels.map(|id| self.labels[id]).unwrap_or_default()
     }
 
+    /// The segments that were taken (`true`) or given back from `first` to `last`, in order.
+    pub fn segment_events(
+        &self,
+        first: Instant,
+        last: Instant,
+    ) -> impl Iterator<Item = (DeviceId, Segment, bool)> {
+        self.events[first.index()..last.index()].iter().filter_map(|event| {
+            let (Change::Reserve(id) | Change::Unreserve(id)) = event.change else { return None };
+            let segment = self.segments[id.index()];
+            Some((self.device_of(&segment), segment, event.change == Change::Reserve(id)))
+        })
+    }
+
     pub fn device_of(&self, segment: &Segment) -> DeviceId {
         self.tables.placements[segment.placement].device
     }

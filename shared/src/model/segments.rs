@@ -17,6 +17,11 @@ impl SegmentMap {
         self.by_address.insert(segment.address, segment);
     }
 
+    /// Follows one of [`Capture::segment_events`](super::Capture::segment_events).
+    pub fn apply(&mut self, segment: Segment, taken: bool) {
+        if taken { self.reserve(segment) } else { drop(self.unreserve(&segment)) }
+    }
+
     /// Returns the parts of `gone` that were reserved.
     pub fn unreserve(&mut self, gone: &Segment) -> Vec<Segment> {
         let end_of = |segment: &Segment| segment.address.saturating_add(segment.size);

@@ -2,6 +2,10 @@
 
 use super::OomReport;
 
+const MIB: u64 = 1 << 20;
+/// An expandable segment grows by multiples of this.
+const PAGE_BYTES: u64 = 20 * MIB;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OomCause {
     Limit,
@@ -45,7 +49,6 @@ impl OomReport {
 
     /// What PyTorch's caching allocator asks of the driver when it has no block for the request.
     pub fn segment_bytes(&self) -> u64 {
-        const MIB: u64 = 1 << 20;
         match self.request_bytes {
             ..=MIB => 2 * MIB,
             request if request < 10 * MIB => 20 * MIB,
@@ -53,16 +56,28 @@ impl OomReport {
         }
     }
 
+    /// How far the request would have taken reserved memory past a known cap.
+    pub fn over_limit_bytes(&self) -> Option<u64> {
+        let reserved = self.moment.reserved_bytes.unwrap_or(self.moment.bytes());
+        let wanted = reserved.saturating_add(self.segment_bytes());
+        wanted.checked_sub(self.limit_bytes?).filter(|&over| over > 0)
+    }
+
     /// The first cause that applies, and how many bytes were lacking. `None` where the source does
     /// not say how much was free.
     pub fn cause(&self) -> Option<(OomCause, u64)> {
+        if let Some(over) = self.over_limit_bytes() {
+            return Some((OomCause::Limit, over));
+        }
         let (request, free) = (self.request_bytes, self.free_bytes?);
         let shortfall = request.saturating_sub(free).saturating_sub(self.unused_bytes()?);
         let others = self.moment.reading.as_ref().and_then(|reading| reading.other_process_bytes);
+        let segment = self.segment_bytes();
+        let pages = segment.checked_next_multiple_of(PAGE_BYTES).unwrap_or(segment);
         Some(match shortfall {
-            // The driver had room, so something else refused.
-            _ if free >= self.segment_bytes() => (OomCause::Limit, request),
-            0 => (OomCause::Fragmentation, self.segment_bytes() - free),
+            // The driver had room, so a cap that the source does not state has refused.
+            _ if free >= pages => (OomCause::Limit, request),
+            0 => (OomCause::Fragmentation, if free < segment { segment } else { pages } - free),
             _ if others.is_some_and(|held| held >= shortfall) => {
                 (OomCause::OtherProcess, shortfall)
             }

@@ -37,6 +37,15 @@ pub fn portion(bytes: u64, moment: &Moment) -> String {
     format!("{} ({})", format_bytes(bytes), share(bytes, moment.bytes()))
 }
 
+/// `activation 1.5 GiB, parameter 512 MiB`, if anything has a category.
+pub fn categories(moment: &Moment, quote: Quote) -> Option<String> {
+    let shares = moment.categories.iter().map(|share| {
+        let name = share.name.as_deref().map_or(UNKNOWN.to_owned(), quote);
+        format!("{name} {}", format_bytes(share.bytes))
+    });
+    Some(shares.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+}
+
 /// With commas between the thousands.
 pub fn number(value: u64) -> String {
     let digits = value.to_string();
@@ -139,11 +148,14 @@ pub fn shortfall(oom: &OomReport) -> String {
     );
     let verdict = match oom.cause() {
         None => return format!("{state}."),
+        Some((OomCause::Limit, bytes)) if oom.over_limit_bytes().is_some() => {
+            format!("{} over the cap of {}", format_bytes(bytes), size(oom.limit_bytes))
+        }
         Some((OomCause::Limit, _)) => {
             "the device had room, so look for a limit on the process".to_owned()
         }
-        Some((OomCause::Fragmentation, _)) if oom.free_bytes >= Some(oom.request_bytes) => {
-            let segment = format_bytes(oom.segment_bytes());
+        Some((OomCause::Fragmentation, bytes)) if oom.free_bytes >= Some(oom.request_bytes) => {
+            let segment = size(oom.free_bytes.map(|free| free + bytes));
             format!("too little for the {segment} that PyTorch reserves to serve it")
         }
         Some((OomCause::Fragmentation, _)) => "enough in all, but not in one piece".to_owned(),
@@ -157,7 +169,8 @@ pub fn shortfall(oom: &OomReport) -> String {
 
 /// `Fragmentation on cuda:0`
 pub fn finding_title(finding: &Finding) -> String {
-    let mut title = if finding.kind == "oom" { "out of memory" } else { &finding.kind }.to_owned();
+    let mut title =
+        if finding.kind == "oom" { "out of memory" } else { &finding.kind }.replace('_', " ");
     if let Some(initial) = title.get_mut(..1) {
         initial.make_ascii_uppercase();
     }

@@ -114,7 +114,7 @@ fn a_program_that_used_no_gpu_does_not_fit() {
 fn an_oom_before_a_reset_counts_and_says_whether_it_was_caught() {
     for (exit, caught, words) in [
         (Exit::default(), Some(true), "caught the error and went on"),
-        (raised("OutOfMemoryError", true), Some(false), "short.\n  Simulated"),
+        (raised("OutOfMemoryError", true), Some(false), "checkpointing.\n  Simulated"),
         (raised("KeyError", false), None, "After it, the program failed with KeyError."),
     ] {
         let mut run = out_of_memory();

@@ -68,7 +68,7 @@ fn read(path: &Path, status: u8) -> anyhow::Result<(Report, bool)> {
     Ok((Selection::default().report_on(capture, path, None)?, is_idle))
 }
 
-/// A dry run's process cannot see a `sys.exit(1)`, or the failure of the job around it. Says whether
+/// A process cannot see a `sys.exit(1)`, or the failure of the job around it. Says whether
 /// the capture had to be told.
 fn note_failure(capture: &mut Capture, status: u8) -> bool {
     let exit = capture.markers.iter_mut().rev().find_map(|(_, marker)| match marker {

@@ -17,6 +17,8 @@ use crate::report::{
 /// Of the earlier run, and of the later.
 type Pair<T> = [T; 2];
 
+const DERIVED_OPTIMIZER: &str = "optimizer";
+
 impl Diff {
     pub fn new(before: &Report, after: &Report) -> Self {
         let reports = [before, after];
@@ -38,8 +40,8 @@ fn warnings(reports: Pair<&Report>, matcher: &Matcher) -> Vec<String> {
     for (which, report) in ["First", "Second"].into_iter().zip(reports) {
         let notices = words::notices(report).into_iter().filter(|(label, _)| *label != "Simulated");
         warnings.extend(notices.map(|(_, text)| format!("{which} file: {text}")));
-        let failure = report.verdict.as_ref().and_then(|verdict| verdict.failure.as_ref());
-        if report.devices.iter().any(|device| !device.ooms.is_empty()) {
+        let failure = report.source.failure.as_ref();
+        if report.findings.iter().any(|finding| finding.kind == "oom") {
             warnings.push(format!(
                 "{which} file: it ran out of memory, so it needs more than its peak."
             ));
@@ -92,6 +94,13 @@ fn pair_by<'a, T>(
     pairs.into_values().collect()
 }
 
+/// A snapshot's name for the phase that a capture calls `optimizer`, if there is just one.
+fn optimizer_alias<'a, I: Iterator<Item = &'a str>>(names: impl Fn() -> I) -> Option<&'a str> {
+    let mut annotated = names().filter(|name| name.starts_with("Optimizer.step#"));
+    let is_derived_once = names().filter(|&name| name == DERIVED_OPTIMIZER).count() == 1;
+    annotated.next().filter(|_| is_derived_once && annotated.next().is_none())
+}
+
 /// Every origin of a report, with the sizes that it is known to allocate.
 fn origins(report: &Report) -> impl Iterator<Item = (&OriginNames, &[u64])> {
     report.devices.iter().flat_map(|device| {
@@ -112,6 +121,7 @@ struct OriginKey<'a> {
 
 struct Matcher<'a> {
     frames: FrameMatch<'a>,
+    same_format: bool,
     /// A name that only one of the files can know would set every origin apart from its twin.
     by_module: bool,
     by_tag: bool,
@@ -127,6 +137,7 @@ impl<'a> Matcher<'a> {
         let same_format = reports[0].source.kind == reports[1].source.kind;
         Self {
             frames: FrameMatch::new(reports),
+            same_format,
             by_module: same_format || known_alike(|origin| &origin.module),
             by_tag: same_format || known_alike(|origin| &origin.tag),
             by_line: known_alike(|origin| &origin.location),
@@ -136,7 +147,13 @@ impl<'a> Matcher<'a> {
     fn device(&self, pair: Pair<Option<&'a DeviceReport>>) -> Option<DeviceDiff> {
         let id = pair[1].or(pair[0])?.id.clone();
         let [before, after] = pair.map(|device| device.into_iter().flat_map(|it| &it.phases));
-        let phases = pair_by(before, after, |phase| &phase.name).into_iter();
+        let names = || before.clone().chain(after.clone()).map(|phase| &*phase.name);
+        let alias = optimizer_alias(names).filter(|_| !self.same_format);
+        let phases = pair_by(before, after, |phase| match alias == Some(&phase.name) {
+            true => DERIVED_OPTIMIZER,
+            false => &phase.name,
+        });
+        let phases = phases.into_iter();
         Some(DeviceDiff {
             before_id: pair[0].map(|device| device.id.clone()).filter(|before| *before != id),
             id,

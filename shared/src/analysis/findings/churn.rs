@@ -2,9 +2,9 @@
 
 use indexmap::IndexMap;
 
-use super::{Namer, Subject, short};
+use super::{Namer, Subject};
 use crate::model::OriginId;
-use crate::report::{Finding, words};
+use crate::report::{Finding, short_frame, words};
 use crate::units::format_bytes;
 
 const LEAST_BYTES: u64 = 32 << 20;
@@ -48,7 +48,7 @@ pub fn find(subject: &Subject, namer: &mut Namer) -> Option<Finding> {
     let names = namer.folded(origin);
     let text = format!(
         "{} makes a buffer of up to {} and drops it at once, {} times: {} in all.",
-        short(names.site.as_deref()?),
+        short_frame(names.site.as_deref()?),
         format_bytes(largest),
         words::number(count),
         format_bytes(total),

@@ -5,13 +5,16 @@ use std::cmp::Reverse;
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use super::{Namer, Subject, short};
-use crate::model::Instant;
-use crate::report::{Finding, digest};
+use super::{Namer, Subject, loops};
+use crate::analysis::names::FoldedOrigin;
+use crate::model::{self, Instant};
+use crate::report::{Finding, digest, short_frame};
 use crate::units::format_bytes;
 
 /// Steps after the first, which makes the optimizer's state and warms up the libraries.
 const LEAST_STEPS: usize = 2;
+/// Of growth that sets in later. It must also last for half of the steps, and until the last.
+const LEAST_LATE_STEPS: usize = 4;
 /// A list of scalar losses grows too, and fills no card.
 const LEAST_BYTES: u64 = 4 << 10;
 const MOST_FINDINGS: usize = 3;
@@ -25,59 +28,136 @@ struct Change {
     count: i64,
 }
 
+/// What the allocations of one origin do from one step's end to the next.
+#[derive(Default)]
+struct History {
+    by_step: FxHashMap<usize, Change>,
+    /// The first and the last free of those that were alive through all of the last step.
+    drained: Option<(Instant, Instant)>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Growth {
+    /// The median of a step.
+    bytes: u64,
+    steps: usize,
+    /// As opposed to one tensor that is replaced by a longer one.
+    piles_up: bool,
+}
+
 pub fn find(subject: &Subject, namer: &mut Namer) -> Vec<Finding> {
     let analysis = subject.analysis;
     let ends: Vec<Instant> = analysis.step_spans().iter().map(|step| step.span.last).collect();
-    if ends.len() <= LEAST_STEPS {
+    let marked = (histories(subject, &ends).into_iter())
+        .filter_map(|(origin, history)| Some((origin, history.growth(ends.len())?)));
+    let findings = describe(subject, namer, marked, "step", "");
+    if !findings.is_empty() {
+        return findings;
+    }
+    let start = ends.last().copied().unwrap_or(analysis.run.span.first);
+    (loops::guesses(subject, start).iter())
+        .map(|ends| describe(subject, namer, unmarked(subject, ends), "turn", " of a loop"))
+        .find(|findings| !findings.is_empty())
+        .unwrap_or_default()
+}
+
+/// A guessed loop needs more proof. One that decodes tokens lengthens its cache, one that is
+/// unrolled for a backward pass is drained by it, and one that replaces weights frees the old ones.
+fn unmarked(subject: &Subject, ends: &[Instant]) -> Vec<(FoldedOrigin, Growth)> {
+    let (analysis, capture) = (subject.analysis, &subject.analysis.capture);
+    let [first, last] =
+        [1, ends.len() - 1].map(|end| analysis.levels.at(capture, subject.id, ends[end]).bytes);
+    if last <= first {
         return Vec::new();
     }
-    // For each origin, the change in what is alive from one step's end to the next.
-    let mut changes: IndexMap<_, FxHashMap<usize, Change>> = IndexMap::new();
+    let is_dropped_at_once = |(first, last): (Instant, Instant)| {
+        let between = capture.events.get(first.index()..last.index()).unwrap_or_default();
+        !between.iter().any(|event| matches!(event.change, model::Change::Alloc(_)))
+    };
+    let leaks: Vec<_> = (histories(subject, ends).into_iter())
+        .filter(|(_, history)| history.drained.is_none_or(is_dropped_at_once))
+        .filter_map(|(origin, history)| Some((origin, history.growth(ends.len())?)))
+        .filter(|(_, growth)| growth.piles_up)
+        .collect();
+    let piled: u64 = leaks.iter().map(|(_, it)| it.bytes.saturating_mul(it.steps as u64 - 1)).sum();
+    if last - first >= piled / 2 { leaks } else { Vec::new() }
+}
+
+fn histories(subject: &Subject, ends: &[Instant]) -> IndexMap<FoldedOrigin, History> {
+    let analysis = subject.analysis;
+    let mut histories: IndexMap<_, History> = IndexMap::new();
+    if ends.len() <= LEAST_STEPS {
+        return histories;
+    }
     for allocation in analysis.capture.allocations.iter().filter(|it| it.device == subject.id) {
         let step_of = |instant| ends.partition_point(|&end| end < instant);
         let (born, freed) = (step_of(allocation.born), step_of(allocation.freed));
-        if let Some(origin) = (born != freed).then(|| analysis.folded_origin(allocation)).flatten()
-        {
-            let by_step = changes.entry(origin).or_default();
-            for (step, sign) in [(born, 1), (freed, -1)] {
-                let change = by_step.entry(step).or_default();
-                change.bytes += sign * allocation.block.size as i64;
-                change.count += sign;
-            }
+        let Some(origin) = (born != freed).then(|| analysis.folded_origin(allocation)).flatten()
+        else {
+            continue;
+        };
+        let history = histories.entry(origin).or_default();
+        for (step, sign) in [(born, 1), (freed, -1)] {
+            let change = history.by_step.entry(step).or_default();
+            change.bytes += sign * allocation.block.size as i64;
+            change.count += sign;
+        }
+        if freed == ends.len() && born + 1 < freed && allocation.freed != Instant::NEVER {
+            let (first, last) = history.drained.unwrap_or((allocation.freed, allocation.freed));
+            history.drained = Some((first.min(allocation.freed), last.max(allocation.freed)));
         }
     }
+    histories
+}
 
-    // A kept graph holds a tensor from every layer, so the origins of one line make one finding.
-    let mut lines: IndexMap<_, u64> = IndexMap::new();
-    for (origin, by_step) in changes {
-        if let Some(bytes) = steady_growth((1..ends.len()).map(|step| by_step.get(&step).copied()))
-        {
-            let names = namer.folded(origin);
-            let site = digest::distinct_site(&names).map(str::to_owned);
-            *lines.entry((names.location, site)).or_default() += bytes;
-        }
+impl History {
+    /// If tensors pile up, or one is replaced by a longer one at an even rate, as with `torch.cat`.
+    /// The last output of a batch that doubles is neither.
+    fn growth(&self, all_steps: usize) -> Option<Growth> {
+        let rise = |step| self.by_step.get(&step).copied().filter(|change| change.bytes > 0);
+        let mut rises: Vec<Change> = (1..all_steps).rev().map_while(rise).collect();
+        let steps = rises.len();
+        let lasts = steps + 1 == all_steps || (steps >= LEAST_LATE_STEPS && steps * 2 >= all_steps);
+        rises.sort_unstable_by_key(|change| change.bytes);
+        let is_even = rises.last()?.bytes / 2 < rises.first()?.bytes;
+        let piles_up = rises.iter().all(|change| change.count > 0);
+        let bytes = rises[steps / 2].bytes.unsigned_abs();
+        (lasts && (piles_up || is_even)).then_some(Growth { bytes, steps, piles_up })
     }
-    lines.sort_by_cached_key(|_, &bytes| Reverse(bytes));
-    (lines.into_iter().filter(|&(_, bytes)| bytes >= LEAST_BYTES).take(MOST_FINDINGS))
-        .map(|((location, site), bytes)| {
-            let place = location.as_deref().map_or("code with no stack", short);
-            let site = site.map(|site| format!(" ({})", short(&site))).unwrap_or_default();
-            let (size, steps) = (format_bytes(bytes), ends.len() - 1);
-            let text = format!(
-                "Memory from {place}{site} grows by {size} a step, in each of {steps} steps."
+}
+
+/// A kept graph holds a tensor from every layer, so the origins of one line make one finding.
+fn describe(
+    subject: &Subject,
+    namer: &mut Namer,
+    leaks: impl IntoIterator<Item = (FoldedOrigin, Growth)>,
+    unit: &str,
+    of_what: &str,
+) -> Vec<Finding> {
+    let mut lines: IndexMap<_, Growth> = IndexMap::new();
+    for (origin, growth) in leaks {
+        let names = namer.folded(origin);
+        let site = digest::distinct_site(&names).map(str::to_owned);
+        let line = lines.entry((names.location, site)).or_insert(Growth { bytes: 0, ..growth });
+        (line.bytes, line.steps) = (line.bytes + growth.bytes, line.steps.min(growth.steps));
+    }
+    lines.retain(|_, growth| growth.bytes >= LEAST_BYTES);
+    lines.sort_by_cached_key(|_, growth| Reverse(growth.bytes));
+    let (count, total) = (lines.len(), lines.values().map(|growth| growth.bytes).sum());
+    (lines.into_iter().take(MOST_FINDINGS).enumerate())
+        .map(|(rank, ((location, site), Growth { bytes, steps, .. }))| {
+            let place = location.as_deref().map_or("code with no stack".to_owned(), short_frame);
+            let site = site.map(|site| format!(" ({})", short_frame(&site))).unwrap_or_default();
+            let size = format_bytes(bytes);
+            let mut text = format!(
+                "Memory from {place}{site} grows by {size} a {unit}, in each of {steps} \
+                 {unit}s{of_what}."
             );
+            if rank == 0 && count > MOST_FINDINGS {
+                let total = format_bytes(total);
+                text += &format!(" In all, {count} lines grow by {total} a {unit}.");
+            }
             Finding { location, ..subject.finding("leak", bytes, text, ADVICE) }
         })
         .collect()
-}
-
-/// The median growth, if tensors pile up, or one is replaced by a longer one at an even rate, as with
-/// `torch.cat`. The last output of a batch that doubles is neither.
-fn steady_growth(changes: impl Iterator<Item = Option<Change>>) -> Option<u64> {
-    let rise = |change: Option<Change>| change.filter(|change| change.bytes > 0);
-    let mut rises: Vec<Change> = changes.map(rise).collect::<Option<_>>()?;
-    rises.sort_unstable_by_key(|change| change.bytes);
-    let is_even = rises.last()?.bytes / 2 < rises.first()?.bytes;
-    let piles_up = rises.iter().all(|change| change.count > 0);
-    (piles_up || is_even).then(|| rises[rises.len() / 2].bytes.unsigned_abs())
 }

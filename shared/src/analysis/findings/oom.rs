@@ -1,7 +1,7 @@
 //! Why a request was refused.
 
-use super::{Subject, short};
-use crate::report::{Finding, OomCause, digest, words};
+use super::Subject;
+use crate::report::{Finding, OomCause, digest, short_frame, words};
 use crate::units::format_bytes;
 
 const HOLDERS: usize = 3;
@@ -13,13 +13,14 @@ pub fn find(subject: &Subject) -> Option<Finding> {
     let oom = subject.device.ooms.iter().rev().find(|oom| is_among(oom.moment.instant))?;
     let (cause, shortfall) = oom.cause().unzip();
 
-    let at = oom.origin.location.as_deref().map(|place| format!(" at {}", short(place)));
+    let at = oom.origin.location.as_deref().map(|place| format!(" at {}", short_frame(place)));
     let (request, at) = (format_bytes(oom.request_bytes), at.unwrap_or_default());
     let mut text = format!("A request for {request}{at} failed. {}", words::shortfall(oom));
     let holders = oom.moment.groups.iter().take(HOLDERS).map(|group| {
-        let place = group.origin.location.as_deref().map_or(words::no_location(group), short);
-        let site = digest::distinct_site(&group.origin).map(short);
-        let detail = group.origin.module.as_deref().or(site).map(|detail| format!(" ({detail})"));
+        let place = group.origin.location.as_deref().map(short_frame);
+        let place = place.unwrap_or_else(|| words::no_location(group).to_owned());
+        let site = digest::distinct_site(&group.origin).map(short_frame);
+        let detail = group.origin.module.clone().or(site).map(|detail| format!(" ({detail})"));
         format!("{} from {place}{}", format_bytes(group.bytes), detail.unwrap_or_default())
     });
     if let Some(holders) = holders.reduce(|all, one| format!("{all}; {one}")) {

@@ -5,6 +5,7 @@
 //! [`replay`] turns it into records. Events are decoded anew each time, since a list of them would
 //! double the memory that a large file needs.
 
+mod categories;
 mod layout;
 mod origins;
 mod phases;
@@ -92,6 +93,7 @@ pub(crate) fn import(document: &Document) -> Result<Capture> {
         warnings.extend(replay.finish(&mut output)?);
     }
     phases.advance_to(u64::MAX, &mut output.builder)?;
+    categories::label(&mut output.builder)?;
     warnings.into_iter().for_each(|warning| output.builder.warn(warning));
     Ok(output.builder.finish(true))
 }

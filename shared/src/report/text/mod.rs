@@ -64,9 +64,9 @@ impl Limits {
             peak_rows,
             end_rows,
             phases,
-            events: peak_rows / 2,
+            events: if end_rows > 0 { peak_rows / 2 } else { 0 },
             ooms: 1,
-            findings: peak_rows / 3,
+            findings: if peak_rows == 2 { 1 } else { peak_rows / 3 },
             notices: others,
             doubts: peak_rows,
             devices: others,
@@ -111,6 +111,7 @@ impl Page<'_> {
             inventory::heap_at_peak,
             answer::reading,
             answer::other_devices,
+            events::latest_release,
         ];
         let problems = findings::problems(self.report, self.limits.findings);
         let sections = [

@@ -1,9 +1,9 @@
 //! The diagnosis of an out-of-memory event: who asked for how much, and what was in the way.
 
-use super::Page;
 use super::answer::{located, quote};
 use super::places::Places;
 use super::width::{SCREEN_WIDTH, width, wrap};
+use super::{Page, inventory};
 use crate::report::{DeviceReport, Moment, OomReport, digest, words};
 use crate::units::format_bytes;
 
@@ -32,6 +32,7 @@ fn diagnosis(page: &Page, device: &DeviceReport, oom: &OomReport, ordinal: &str)
         wrap(&format!("Out of memory{ordinal} on {id}{when}: {asker} asked for {request}")),
         place.unwrap_or_default(),
         wrap(&format!("  {}", words::shortfall(oom))),
+        inventory::heap_line("  Heap then", &oom.moment),
         holder(page.places, &oom.moment).into_iter().collect(),
         advice.map_or(Vec::new(), |(cause, _)| wrap(&format!("  Try: {}", cause.advice()))),
     ]

@@ -67,6 +67,11 @@ impl Place {
     }
 }
 
+/// `train.py:7 in main`, for a sentence.
+pub fn short(frame: &str) -> String {
+    Places(BTreeMap::new()).short(frame).fit(usize::MAX)
+}
+
 /// The path, `:line` and function of a frame. A bare native name counts as a path.
 pub fn split(frame: &str) -> (&str, &str, Option<&str>) {
     let numbered = frame.match_indices(" in ").find_map(|(start, separator)| {

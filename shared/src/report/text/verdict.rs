@@ -3,7 +3,7 @@
 use super::answer::{located, quote};
 use super::places::Places;
 use super::width::wrap;
-use super::{alive, join, oom};
+use super::{alive, inventory, join, oom};
 use crate::report::{OriginNames, Verdict, digest, printable, words};
 
 /// The columns for a frame inside a sentence.
@@ -27,8 +27,11 @@ pub fn lines(verdict: &Verdict, places: &Places, alive_rows: usize, doubts: usiz
         } else {
             lines.extend(oom::holder(places, &oom.moment));
         }
-        let sentences =
-            [verdict.request(quote), Some(words::shortfall(oom)), verdict.aftermath(printable)];
+        let sentences = [verdict.request(quote), Some(words::shortfall(oom))];
+        lines.extend(sentences.into_iter().flatten().flat_map(detail));
+        lines.extend(inventory::heap_line("  Heap then", &oom.moment));
+        let advice = oom.cause().map(|(cause, _)| format!("Try: {}", cause.advice()));
+        let sentences = [advice, verdict.aftermath(printable)];
         lines.extend(sentences.into_iter().flatten().flat_map(detail));
     }
     lines.extend(detail(verdict.basis(quote)));

@@ -4,6 +4,7 @@
 //! the back ends that bypass it, and PyTorch's public history, which Python replays through
 //! [`Gpus`].
 
+mod cap;
 mod gpu;
 mod handle;
 mod pools;

@@ -11,7 +11,7 @@ use vramscope::recorder::Entry;
 use vramscope_shared::model::OutOfMemory;
 
 use super::gpu::{Gpu, Place, Pool, Route};
-use super::pools;
+use super::{cap, pools};
 use crate::linker;
 use crate::session::Session;
 
@@ -79,6 +79,7 @@ pub fn hook_cuda_allocator(py: Python, traces_name_pools: bool) -> bool {
     if !unsafe { linker::interpose_in("libc10_cuda", c"libc10.so", REPORT_NAME, &REPORT, report) } {
         return false;
     }
+    cap::find(&allocator);
     if !traces_name_pools {
         pools::follow_captures(&allocator);
     }
@@ -96,7 +97,7 @@ pub fn hook_cuda_allocator(py: Python, traces_name_pools: bool) -> bool {
 }
 
 /// PyTorch's current `CUDAAllocator`.
-pub struct Allocator(usize);
+pub struct Allocator(pub usize);
 
 impl Allocator {
     fn find() -> Option<Self> {
@@ -167,6 +168,8 @@ fn record(session: &Session, gpu: &mut Gpu, trace: &Trace) {
                 origin: Some(session.origin(session.recorder.settings().stacks)),
                 stream: Some(stream),
                 free_bytes: Some(trace.address),
+                limit_bytes: cap::fraction(trace.device)
+                    .and_then(|share| gpu.share_of_capacity(share)),
                 ..OutOfMemory::default()
             };
             gpu.out_of_memory(session, oom);
