@@ -111,9 +111,13 @@ fn read_with_gil(session: &Session, base: Option<StackId>) -> Option<StackId> {
     })
 }
 
-/// In a dry run every operator passes through frames that a real run lacks.
+/// A dry run's operators, and the calls that are wrapped, pass through frames that are not the
+/// program's.
 fn is_shown(line: &SourceLine) -> bool {
-    !line.file.contains("/vramscope/_dry_run/")
+    const GUESTS: [&str; 5] =
+        ["_dry_run/", "_patches.py", "_mmgp.py", "_torch/model_events.py", "_torch/checkpoints.py"];
+    let inside = line.file.rsplit_once("/vramscope/").map(|(_, inside)| inside);
+    !inside.is_some_and(|inside| GUESTS.iter().any(|guest| inside.starts_with(guest)))
 }
 
 fn intern(session: &Session, line: &SourceLine) -> FrameId {

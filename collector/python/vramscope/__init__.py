@@ -10,7 +10,7 @@ While nothing records, the marking calls do nothing, so they can stay in a progr
 
 from ._control import active, record, start, stop
 from ._launch import follow_parent as _follow_parent
-from ._marks import mark, name_models, phase, reset, tag, tag_tensor
+from ._marks import mark, name_models, phase, release, reset, tag, tag_tensor
 from ._native import version as __version__
 from ._report import report
 from ._steps import next_run, step, watch_steps
@@ -23,6 +23,7 @@ __all__ = [
     "next_run",
     "phase",
     "record",
+    "release",
     "report",
     "reset",
     "start",

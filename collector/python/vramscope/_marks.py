@@ -19,6 +19,8 @@ def _recording() -> _native.Recording | None:
     if session is None or session.is_tracing():
         return None
     session.catch_up()
+    if session.models is not None:
+        session.models.notice_if_new()
     return session.native
 
 
@@ -99,6 +101,25 @@ def name_models(models: Mapping[str, Any]) -> None:
         for name, model in models.items():
             if hasattr(type(model), "named_modules"):
                 recording.name_model(_text(name), model)
+        if (session := _session.current) is not None and session.models is not None:
+            with session.guarded("following a model"):
+                session.models.notice(thorough=False)
+
+
+def release(name: str) -> None:
+    """Says that the memory of the model `name` should be gone, and finds what still holds it.
+
+    `name` is one given to `name_models()`, or else that of the model's class. While a recording is
+    on, this collects garbage and searches the program's objects, which can take seconds.
+    """
+    if _recording() is not None and (session := _session.recording()) is not None:
+        if session.models is None:
+            session.warn(f"release({_text(name)!r}) has no effect, since PyTorch is not in use.")
+            return
+        from ._release.measure import measure
+
+        with session.guarded("measuring a release"):
+            measure(session, session.models, [_text(name)])
 
 
 def reset() -> None:

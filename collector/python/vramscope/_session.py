@@ -79,13 +79,13 @@ class Session:
         if torch := sys.modules.get("torch"):
             libraries["torch"] = str(getattr(torch, "__version__", "unknown"))
         allocator = {name: os.environ[name] for name in _ALLOCATOR_VARIABLES if name in os.environ}
+        # Where standard error is closed, its descriptor goes to the next file that is opened.
+        if (level := self.request["log"]) and sys.__stderr__ is not None:
+            with contextlib.suppress(OSError):
+                self.native.start_log(level, self.request["log_step"], rank)
         self.path = self.native.open(
             path, sys.orig_argv, libraries, allocator, rank, json.dumps(simulation)
         )
-        if level := self.request["log"]:
-            # It fails where standard error is closed, which is no reason not to record.
-            with contextlib.suppress(OSError):
-                self.native.start_log(level, self.request["log_step"], rank)
         self.cleanups.callback(_restore_variable, PARENT, os.environ.get(PARENT))
         os.environ[PARENT] = json.dumps(self.request)
         _ranks.claim()

@@ -5,15 +5,18 @@
 
 mod builder;
 mod capture;
+mod category;
 mod header;
 mod ids;
 mod marker;
+mod ownership;
 mod record;
 mod segments;
 mod tables;
 
 pub use builder::{CaptureBuilder, InvalidRecord};
 pub use capture::{Allocation, Capture, Change, Event, Instant, StartState};
+pub use category::Category;
 pub use header::{Clock, Header, Settings, Simulation};
 pub use ids::{
     AllocationId, DeviceId, FrameId, LabelsId, MarkerId, OriginId, PlacementId, SegmentId, StackId,
@@ -23,6 +26,7 @@ pub use marker::{
     Exit, Holder, Marker, ModelAction, NoteLevel, OutOfMemory, PoolState, Reading, State,
     StateGroup, StateRole, Step, StepCounters, Telemetry,
 };
+pub use ownership::is_within;
 pub use record::{Block, LabelKey, Labels, Record, Segment};
 pub use segments::SegmentMap;
 pub use tables::{Device, Frame, Measure, Origin, Placement, StackNode, Table, Tables};

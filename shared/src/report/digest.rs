@@ -23,7 +23,10 @@ pub struct Remainder {
 impl Remainder {
     /// `None` when the rows that are shown are everything.
     pub fn new(moment: &Moment, hidden: impl Iterator<Item = Amount>) -> Option<Self> {
-        let unlisted_bytes = moment.unlisted_bytes;
+        Self::beside(moment.unlisted_bytes, hidden)
+    }
+
+    pub fn beside(unlisted_bytes: u64, hidden: impl Iterator<Item = Amount>) -> Option<Self> {
         let (mut bytes, mut count, mut hidden_rows) = (unlisted_bytes, 0, 0);
         for amount in hidden {
             bytes += amount.bytes;

@@ -132,7 +132,13 @@ fn markers(origin: OriginId) -> Vec<Marker> {
             name: "unet".into(),
             alive: Some(true),
             files: vec!["unet.safetensors".into()],
-            holders: vec![Holder { chain: vec!["cache".into()], bytes: Some(2000) }],
+            holders: vec![Holder {
+                chain: vec!["cache".into()],
+                bytes: Some(2000),
+                ..Default::default()
+            }],
+            weight_bytes: None,
+            namesakes: Vec::new(),
             host_bytes: Some(1),
         },
         Marker::Spill { device: device(), bytes: 64, target: "host".into() },

@@ -13,7 +13,7 @@ import torch
 
 from .. import _native, _ranks, _steps
 from .._session import Session
-from . import autograd, cpu, cuda, modules
+from . import autograd, cpu, cuda, labels, model_events, modules
 
 
 def attach(session: Session) -> None:
@@ -27,10 +27,12 @@ def attach(session: Session) -> None:
         session.warn("This Python's frames cannot be read in place, so stacks are slow to take.")
     # The CUDA hooks run under the allocator's lock, where waiting for the GIL could deadlock.
     for part, by_hook in (
+        (labels, native),
         (modules, native),
         (autograd, native),
         (cpu, native),
         (cuda, reads_frames),
+        (model_events, native),
     ):
         with session.guarded(f"attaching to PyTorch ({part.__name__.rpartition('.')[2]})"):
             part.attach(session, by_hook)

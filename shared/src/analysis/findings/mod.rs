@@ -39,7 +39,12 @@ impl Subject<'_> {
 
 impl Analysis {
     /// Ranked by kind, then by bytes. Beside a GPU that is used, the CPU counts only if it ran out.
-    pub(super) fn findings(&self, devices: &[DeviceReport], releases: &[Release], namer: &mut Namer) -> Vec<Finding> {
+    pub(super) fn findings(
+        &self,
+        devices: &[DeviceReport],
+        releases: &[Release],
+        namer: &mut Namer,
+    ) -> Vec<Finding> {
         let has_gpu = devices.iter().any(|device| device.id != "cpu" && device.peak.bytes() > 0);
         let mut findings = Vec::new();
         for (&id, device) in self.devices.iter().zip(devices) {

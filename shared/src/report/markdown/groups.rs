@@ -26,13 +26,16 @@ const FIGURES: usize = 4;
 type Row = [String; TITLES.len()];
 
 pub fn table<'a>(document: &mut Document<'a>, moment: &'a Moment) {
-    let total = moment.bytes();
-    let (shown, hidden) = moment.groups.split_at(document.top.min(moment.groups.len()));
+    table_of(document, &moment.groups, moment.bytes(), moment.unlisted_bytes);
+}
+
+pub fn table_of<'a>(document: &mut Document<'a>, groups: &'a [Group], total: u64, unlisted: u64) {
+    let (shown, hidden) = groups.split_at(document.top.min(groups.len()));
     let mut rows: Vec<Row> = (shown.iter())
         .map(|group| row(group.bytes, total, Some(group.count), describe(document, group)))
         .collect();
     let hidden = hidden.iter().map(|group| Amount { bytes: group.bytes, count: group.count });
-    if let Some(remainder) = Remainder::new(moment, hidden) {
+    if let Some(remainder) = Remainder::beside(unlisted, hidden) {
         let label = format!("*{}*", words::remainder(&remainder));
         rows.push(row(remainder.bytes, total, remainder.count, [label]));
     }

@@ -9,6 +9,7 @@ mod diff;
 mod groups;
 mod inventory;
 mod overview;
+mod releases;
 mod steps;
 mod verdict;
 
@@ -46,6 +47,7 @@ impl Report {
         for device in digest::devices_main_first(self) {
             device::section(&mut document, device);
         }
+        releases::section(&mut document);
         steps::section(&mut document);
         document.list_stacks();
         document.blocks.join("\n\n") + "\n"

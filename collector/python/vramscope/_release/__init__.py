@@ -1,0 +1,1 @@
+"""What a released model still holds, and the references that hold it."""
