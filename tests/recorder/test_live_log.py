@@ -1,5 +1,6 @@
 """The live log, of the command and of `vramscope.record()`."""
 
+import os
 import re
 import signal
 import sys
@@ -81,6 +82,17 @@ def test_the_step_sets_how_often_a_peak_is_told(log, step, count, capfd):
         kept.clear()
         take(32 * MIB)
     assert len(texts(capfd.readouterr().err, "peak")) == count
+
+
+def test_with_standard_error_closed_the_log_goes_into_no_file(python, report_of, cpu, tmp_path):
+    source = """
+        import torch, vramscope
+        with open("mine.txt", "w"), vramscope.record("run.vram", log="all"):
+            torch.empty(77, dtype=torch.uint8)
+    """
+    assert python(source, preexec_fn=lambda: os.close(2)).returncode == 0
+    assert (tmp_path / "mine.txt").read_text() == ""
+    assert cpu(report_of("run.vram"))["peak_requested_bytes"] == 77
 
 
 def test_bad_options_are_named_before_anything_starts(vramscope, tmp_path):

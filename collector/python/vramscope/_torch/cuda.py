@@ -99,8 +99,8 @@ def _properties(index: int) -> SimpleNamespace:
 
 def _pci_address(known: object) -> str | None:
     """Older versions of PyTorch do not give it."""
-    parts = [getattr(known, f"pci_{part}_id", None) for part in ("domain", "bus", "device")]
-    return None if None in parts else "{:04x}:{:02x}:{:02x}".format(*parts)
+    parts: list[int] = [getattr(known, f"pci_{it}_id", -1) for it in ("domain", "bus", "device")]
+    return None if -1 in parts else "{:04x}:{:02x}:{:02x}".format(*parts)
 
 
 def _driver_uuid(index: int) -> str | None:
