@@ -24,7 +24,7 @@ def assert_one_screen_that_adds_up(text, peak_bytes, opening="Peak "):
     peak = pytest.approx(peak_bytes, rel=0.005)
     assert lines[0].startswith(opening)
     assert sizes(rf"^Peak {SIZE}", text) == [peak]
-    table = text.split("Alive at the peak\n")[1].split("\n\n")[0]
+    table = text.split("Alive at the peak")[1].split("Share", 1)[1].split("\n\n")[0]
     assert sum(sizes(rf"^ +{SIZE}", table)) == peak
 
 

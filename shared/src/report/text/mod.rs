@@ -115,7 +115,9 @@ impl Page<'_> {
         ];
         let problems = findings::problems(self.report, self.limits.findings);
         let sections = [
-            verdict.map_or(Vec::new(), |it| verdict::lines(it, self.places, 0, self.limits.doubts)),
+            verdict.map_or(Vec::new(), |it| {
+                verdict::lines(it, self.places, 0, self.limits.doubts, self.limits.findings > 0)
+            }),
             [oom::diagnoses(self, self.report.verdicts_oom()), problems].concat(),
             figures.iter().flat_map(|section| section(self)).collect(),
             [

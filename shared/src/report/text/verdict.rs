@@ -9,8 +9,15 @@ use crate::report::{OriginNames, Verdict, digest, printable, words};
 /// The columns for a frame inside a sentence.
 const PLACE_WIDTH: usize = 44;
 
-/// With the heaviest line in place of a table when `alive_rows` is 0.
-pub fn lines(verdict: &Verdict, places: &Places, alive_rows: usize, doubts: usize) -> Vec<String> {
+/// With the heaviest line in place of a table when `alive_rows` is 0. The heap and the advice
+/// are left out unless there is room.
+pub fn lines(
+    verdict: &Verdict,
+    places: &Places,
+    alive_rows: usize,
+    doubts: usize,
+    has_room: bool,
+) -> Vec<String> {
     let short = |frame: &str| places.short(frame).fit(PLACE_WIDTH);
     let location = |origin: &OriginNames| origin.location.as_deref().map(short);
     let place = |origin: &OriginNames| {
@@ -29,8 +36,11 @@ pub fn lines(verdict: &Verdict, places: &Places, alive_rows: usize, doubts: usiz
         }
         let sentences = [verdict.request(quote), Some(words::shortfall(oom))];
         lines.extend(sentences.into_iter().flatten().flat_map(detail));
-        lines.extend(inventory::heap_line("  Heap then", &oom.moment));
-        let advice = oom.cause().map(|(cause, _)| format!("Try: {}", cause.advice()));
+        if has_room {
+            lines.extend(inventory::heap_line("  Heap then", &oom.moment));
+        }
+        let advice =
+            oom.cause().filter(|_| has_room).map(|(cause, _)| format!("Try: {}", cause.advice()));
         let sentences = [advice, verdict.aftermath(printable)];
         lines.extend(sentences.into_iter().flatten().flat_map(detail));
     }
@@ -50,7 +60,7 @@ impl Verdict {
     pub fn to_text(&self) -> String {
         const ALIVE_ROWS: usize = 5;
         const DOUBTS: usize = 10;
-        join(&lines(self, &Places::of_origins(self.origins()), ALIVE_ROWS, DOUBTS))
+        join(&lines(self, &Places::of_origins(self.origins()), ALIVE_ROWS, DOUBTS, true))
     }
 
     pub(super) fn origins(&self) -> impl Iterator<Item = &OriginNames> {
