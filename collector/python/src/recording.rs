@@ -299,6 +299,12 @@ impl DerivedPhase {
     }
 }
 
+impl Drop for DerivedPhase {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
 #[pyclass(frozen, module = "vramscope._native")]
 pub struct Tag(Option<Arc<OpenTag>>);
 

@@ -23,6 +23,8 @@ const FSDP_BUFFERS: [(&str, Category); 5] = [
     ("_get_reduce_scatter_tensors", Category::Gradient),
 ];
 const DDP_BUCKETS: [&str; 2] = ["_ddp_init_helper", "_pre_forward"];
+/// Accelerate's offloading brings a weight and takes it away again within the module's call.
+const OFFLOADER: (&str, &str) = ("/accelerate/utils/modeling.py", "set_module_tensor_to_device");
 
 /// Exists only for a recording of PyTorch, where what has no label is known to be no weight.
 pub struct Unlabelled {
@@ -70,6 +72,9 @@ fn of_origin(tables: &Tables, origin: &Origin) -> Option<Category> {
     let buffer = (innermost.iter().filter(|(file, _)| file.contains("/fsdp/")))
         .find_map(|(_, function)| FSDP_BUFFERS.iter().find(|(name, _)| name == function))
         .map_or(is_bucket.then_some(Category::Gradient), |&(_, category)| Some(category));
+    let is_offloaded = (innermost.iter())
+        .any(|(file, function)| file.ends_with(OFFLOADER.0) && *function == OFFLOADER.1);
+    let buffer = buffer.or(is_offloaded.then_some(Category::Parameter));
     let computes = |(file, _): &(String, &str)| COMPUTING_FILES.iter().any(|it| file.contains(it));
     let is_activation = origin.module.is_some()
         || origin.operation.is_some()

@@ -91,7 +91,9 @@ impl Census {
             session.label_optimizer(optimizer, true);
         }
         let log = &mut |description| session.recorder.log(Entry::Describe(description));
-        for (key, tensor) in state_dicts.iter().flatten() {
+        // Copied first, since describing may run Python, and let another thread change a dict.
+        let entries: Vec<_> = state_dicts.iter().flatten().collect();
+        for (key, tensor) in entries {
             let key = key.cast::<PyString>().ok().and_then(|key| key.to_str().ok());
             let path = WEIGHT_SUFFIXES.iter().find_map(|suffix| key?.strip_suffix(suffix));
             if let Some(path) = path {

@@ -8,7 +8,7 @@
 mod census;
 mod tensors;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use pyo3::intern;
@@ -23,6 +23,10 @@ use self::tensors::{Describer, Part};
 use crate::cpython::attribute;
 use crate::session::Session;
 
+/// How many modules may be looked at for each backward pass, and for each node that it runs.
+const MODULES_PER_PASS: usize = 256;
+const MODULES_PER_NODE: usize = 16;
+
 #[derive(Default)]
 pub struct Labeller {
     pub tensors: Describer,
@@ -31,11 +35,18 @@ pub struct Labeller {
     pub events_are_late: AtomicBool,
     /// The module of each parameter, by the address of its Python object.
     owners: Mutex<FxHashMap<usize, StringId>>,
+    /// The modules that the backward passes have earned a look at since the last one.
+    allowance: AtomicUsize,
     categories: [OnceLock<StringId>; Category::ALL.len()],
     workspace: OnceLock<StringId>,
 }
 
 impl Labeller {
+    #[inline]
+    pub fn count_node(&self) {
+        self.allowance.fetch_add(MODULES_PER_NODE, Ordering::Relaxed);
+    }
+
     pub fn clear(&self) {
         self.tensors.clear();
         *lock(&self.owners) = FxHashMap::default();
@@ -85,7 +96,16 @@ impl Session {
         batch.log(self);
     }
 
-    /// For the end of a backward pass, whose gradients are new.
+    /// For the end of a backward pass, whose gradients are new. Small passes beside very many
+    /// modules take turns, or the cost would be their product.
+    pub fn label_gradients(&self, py: Python) {
+        let earned = self.labeller.allowance.fetch_add(MODULES_PER_PASS, Ordering::Relaxed);
+        if earned + MODULES_PER_PASS >= self.modules.count() {
+            self.labeller.allowance.store(0, Ordering::Relaxed);
+            self.label_known_modules(py);
+        }
+    }
+
     pub fn label_known_modules(&self, py: Python) {
         lock(&self.labeller.owners).clear();
         self.label_modules(&self.modules.alive(py));

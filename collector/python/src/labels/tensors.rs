@@ -15,6 +15,9 @@ use crate::torch::tensor::RawTensor;
 /// Wrappers nest, as a quantized weight in a `DTensor`, but not deeply.
 const WRAPPER_DEPTH: u8 = 3;
 
+/// Address, bytes, shape and dtype.
+type PublicFacts = (u64, u64, Vec<u64>, String);
+
 /// Whether a tensor itself is meant, or its gradient.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Part {
@@ -44,7 +47,7 @@ impl Describer {
             return self.read(session, object, part, WRAPPER_DEPTH, found);
         };
         let answer = function.bind(object.py()).call1((object, part == Part::Gradient));
-        let facts: PyResult<Vec<(u64, u64, Vec<u64>, String)>> = answer.and_then(|it| it.extract());
+        let facts: PyResult<Vec<PublicFacts>> = answer.and_then(|it| it.extract());
         for (address, bytes, shape, dtype) in facts.unwrap_or_default() {
             found(self.description(session, address, &shape, Some((&dtype, bytes))));
         }

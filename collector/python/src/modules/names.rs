@@ -10,7 +10,8 @@ use vramscope::recorder::lock;
 use vramscope_shared::model::StringId;
 
 use super::tree::{
-    Tree, children, class_name, component_name, is_model, module_class, tree, unwrapped,
+    Tree, children, class_name, component_name, has_parameters, is_model, module_class, tree,
+    unwrapped,
 };
 use crate::cpython::FrameLayout;
 use crate::session::Session;
@@ -44,6 +45,8 @@ pub struct ModuleNames {
     /// No Python object is made or called under the lock, since that could run anything.
     known: Mutex<FxHashMap<usize, Known>>,
     serials: AtomicU64,
+    /// The paths of weightless layers that were searched for in vain, such as `nn.ReLU()(x)`.
+    strays: Mutex<FxHashSet<String>>,
 }
 
 impl ModuleNames {
@@ -94,14 +97,22 @@ impl ModuleNames {
             .collect()
     }
 
+    /// Some of them may have been collected.
+    pub fn count(&self) -> usize {
+        lock(&self.known).len()
+    }
+
     pub fn clear(&self) {
+        drop(std::mem::take(&mut *lock(&self.strays)));
         drop(std::mem::take(&mut *lock(&self.known)));
     }
 
     fn places<'py>(&self, py: Python<'py>) -> Vec<(Bound<'py, PyAny>, Place)> {
-        let mut all: Vec<_> = (lock(&self.known).values())
-            .filter_map(|it| Some((it.serial, it.module.bind(py).upgrade()?, it.place)))
-            .collect();
+        let mut all = Vec::new();
+        lock(&self.known).retain(|_, known| {
+            let module = known.module.bind(py).upgrade();
+            module.map(|module| all.push((known.serial, module, known.place))).is_some()
+        });
         all.sort_unstable_by_key(|&(serial, ..)| serial);
         all.into_iter().map(|(_, module, place)| (module, place)).collect()
     }
@@ -128,12 +139,17 @@ impl ModuleNames {
             // Some models make a layer anew in each call, so the search must stay small.
             owners.drain(..owners.len().saturating_sub(1));
         }
-        if !owners.iter().any(|owner| self.adopt(session, owner, module, &callers)) {
-            match running.filter(|_| children(module).is_empty()) {
-                Some(outer) => {
-                    let path = format!("{}.{}", text(session, outer), class_name(module));
+        let stray = running.filter(|_| children(module).is_empty());
+        let stray = stray.map(|outer| format!("{}.{}", text(session, outer), class_name(module)));
+        let searched_before = stray.as_ref().is_some_and(|path| lock(&self.strays).contains(path));
+        if (searched_before && !has_parameters(module))
+            || !owners.iter().any(|owner| self.adopt(session, owner, module, &callers))
+        {
+            match stray {
+                Some(path) => {
                     let root = Root { model: None, unnamed_model: Some(module.as_ptr() as usize) };
                     self.register(session, tree(module, &path), root);
+                    lock(&self.strays).insert(path);
                 }
                 None => _ = self.adopt(session, module, module, &callers),
             }

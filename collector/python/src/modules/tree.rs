@@ -63,14 +63,14 @@ pub fn tree<'py>(root: &Bound<'py, PyAny>, name: &str) -> Tree<'py> {
 
 /// False for one of PyTorch's own layers with no weights, such as a loss or a transform.
 pub fn is_model(root: &Bound<PyAny>, members: &Tree) -> bool {
-    let py = root.py();
     let package = root.get_type().module().map(|name| name.to_string()).unwrap_or_default();
-    let has_parameters = |(module, _): &(Bound<PyAny>, String)| {
-        attribute(module, intern!(py, "_parameters"))
-            .is_some_and(|table| table.cast::<PyDict>().map_or(true, |table| !table.is_empty()))
-    };
     !["torch.", "torchvision.", "torchmetrics."].iter().any(|name| package.starts_with(name))
-        || members.iter().any(has_parameters)
+        || members.iter().any(|(module, _)| has_parameters(module))
+}
+
+pub fn has_parameters(module: &Bound<PyAny>) -> bool {
+    attribute(module, intern!(module.py(), "_parameters"))
+        .is_some_and(|table| table.cast::<PyDict>().map_or(true, |table| !table.is_empty()))
 }
 
 /// The name under which `owner` holds `model`, if it is a pipeline: a thing with `components`.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from typing import Any
 
@@ -13,33 +14,31 @@ from torch.optim.optimizer import (
 from .. import _native
 from .._session import Session
 
+_PHASE = "_vramscope_phase"
+
 
 def follow(session: Session, census: _native.Census) -> None:
     recording = session.native
-    phases: dict[int, _native.DerivedPhase] = {}
-    met: weakref.WeakSet[Any] = weakref.WeakSet()
+    # By id, since an optimizer need not be hashable.
+    met: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def before(optimizer: Any, *_: object) -> None:
         if session.is_tracing():
             return
         session.catch_up()
-        _leave(phases, optimizer)
-        phases[id(optimizer)] = recording.enter_derived_phase("optimizer")
+        # No hook hears of a step that raises. Kept in the step's frame, the phase ends with that.
+        sys._getframe(1).f_locals[_PHASE] = recording.enter_derived_phase("optimizer")
         # A model that runs only inside a compiled function is never seen to be called.
-        if not recording.label_optimizer(optimizer, with_state=False) and optimizer not in met:
-            met.add(optimizer)
+        if not recording.label_optimizer(optimizer, with_state=False) and id(optimizer) not in met:
+            met[id(optimizer)] = optimizer
             census.take(insist=False)
 
     def after(optimizer: Any, *_: object) -> None:
         if not session.is_tracing():
             session.catch_up()
-            _leave(phases, optimizer)
+            if (phase := sys._getframe(1).f_locals.get(_PHASE)) is not None:
+                phase.close()
             recording.label_optimizer(optimizer, with_state=True)
 
     session.cleanups.callback(register_optimizer_step_pre_hook(before).remove)
     session.cleanups.callback(register_optimizer_step_post_hook(after).remove)
-
-
-def _leave(phases: dict[int, _native.DerivedPhase], optimizer: object) -> None:
-    if (phase := phases.pop(id(optimizer), None)) is not None:
-        phase.close()

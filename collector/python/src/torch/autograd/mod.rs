@@ -135,7 +135,7 @@ unsafe extern "C-unwind" fn execute(
             session.recorder.leave_derived_phase(phase);
             // The caller is about to take the GIL back anyway, and holds no lock.
             (thread_runs_python() && session.labels_in_hooks())
-                .then(|| Python::try_attach(|py| session.label_known_modules(py)))
+                .then(|| Python::try_attach(|py| session.label_gradients(py)))
         });
     });
     // SAFETY: the call that PyTorch meant to make.
@@ -176,6 +176,7 @@ unsafe fn enter_node(
     node: usize,
 ) -> Option<(Option<StringId>, Inherited)> {
     let autograd = &session.autograd;
+    session.labeller.count_node();
     let field = (node + ENGINE.get()?.sequence_number) as *const u64;
     // SAFETY: the offsets were checked on a real node.
     let (number, made_on, table) =
