@@ -37,7 +37,7 @@ def reports(run):
     ooms = ("building", "moving", "reading_a_checkpoint", "forward", "backward", "optimizer")
     return run(
         *("training", "recomputing", "compiled_function", "marked", "closure"),
-        *("pipeline", "odd_weights", "sharded"),
+        *("pipeline", "growing_inputs", "odd_weights", "sharded"),
         *(f"oom_in_{stage}" for stage in ooms),
     )
 
@@ -97,6 +97,16 @@ def test_weights_gradients_and_state_carry_their_module(gpu, program):
     for category, size in (("parameter", 2), ("gradient", 2), ("optimizer state", 4)):
         assert held(peak, category) == {"Net.blocks.*": size * WEIGHT}
     assert sum(split(peak).values()) == peak["requested_bytes"]
+
+
+def test_each_model_that_ran_is_collected_once(reports):
+    events = [event for event in reports["pipeline"]["events"] if event["kind"] == "collect"]
+    assert sorted(event["name"] for event in events) == ["text_encoder", "unet", "vae"]
+
+
+def test_inputs_that_grow_are_no_leak(reports):
+    assert len(reports["growing_inputs"]["steps"]) == 17
+    assert "leak" not in [finding["kind"] for finding in reports["growing_inputs"]["findings"]]
 
 
 def test_shapes_and_dtypes(gpu):

@@ -104,8 +104,9 @@ class Vae(nn.Module):
 
 class Pipeline:
     def __init__(self):
-        self.text_encoder, self.unet = Net(1, device="cuda"), Net(2, device="cuda")
+        self.text_encoder = Net(1, device="cuda")
         self.vae = Vae()
+        self.unet = Net(2, device="meta").to_empty(device="cuda")
 
     @property
     def components(self):
@@ -120,6 +121,17 @@ class Pipeline:
 
 def pipeline():
     Pipeline()()
+
+
+def growing_inputs():
+    class Unhashable(torch.optim.SGD):
+        __hash__ = None
+
+    model = Net(1, device="cuda")
+    Unhashable(model.parameters()).step()
+    vramscope.watch_steps(model)
+    for rows in range(128, 1153, 64):
+        model(batch(rows))
 
 
 def odd_weights():

@@ -167,7 +167,7 @@ def test_the_public_routes_give_the_same_answer_and_say_so(script, vramscope, re
     vramscope("record", "-o", "native.vram", "--", sys.executable, path)
     vramscope("record", "--", sys.executable, path, env={**os.environ, "VRAMSCOPE_NATIVE": "0"})
     native, public = report_of("native.vram"), report_of("run.vram")
-    assert (len(native["warnings"]), len(public["warnings"])) == (0, 4)
+    assert (len(native["warnings"]), len(public["warnings"])) == (0, 5)
 
     def essentials(device):
         groups = [(g["bytes"], g["module"], g["where"]) for g in device["end"]["groups"]]

@@ -53,7 +53,7 @@ def test_running_out_names_the_line_and_what_is_alive(dry_run):
     assert (status, verdict["caught"], verdict["oom"]["request_bytes"]) == (1, False, 600 * MIB)
     headline, _, row, *_ = ending.splitlines()
     assert headline == "Verdict: runs out of memory at train.py:3 in <module>, with 600 MiB alive"
-    assert row.split()[:5] == ["600", "MiB", "100%", "1", "train.py:2"]
+    assert row.split()[:6] == ["600", "MiB", "100%", "1", "other", "train.py:2"]
 
 
 def test_a_workspace_that_cudnn_does_without_is_no_running_out(dry_run):

@@ -79,6 +79,7 @@ impl Recording {
         if self.0.is_current() {
             py.detach(|| self.0.end());
             self.0.modules.clear();
+            self.0.first_runs.clear();
         }
     }
 

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use vramscope::recorder::{lock, resident_bytes};
 use vramscope_shared::model::{Marker, ModelAction, is_within};
 
+use crate::modules::text;
 use crate::recording::Recording;
 use crate::session::Session;
 
@@ -74,10 +75,12 @@ impl ModelLog {
         log_model(self.0, action, name, Some((device, bytes)));
     }
 
-    fn watch(&self) -> ModelWatch {
+    fn watch(&self, model: &Bound<PyAny>) -> ModelWatch {
+        live(self.0).inspect(|_| self.0.first_runs.claim(self.0, model));
         let seen_at = CLOCK.fetch_add(1, Ordering::Relaxed);
+        let address = model.as_ptr() as usize;
         let (model, collected_at) = Default::default();
-        ModelWatch { session: self.0, model, seen_at, collected_at }
+        ModelWatch { session: self.0, address, model, seen_at, collected_at }
     }
 
     /// The live allocations of the modules under `name`, which the report counts as its own.
@@ -111,6 +114,7 @@ impl ModelLog {
 #[pyclass(frozen, module = "vramscope._native")]
 pub struct ModelWatch {
     session: &'static Session,
+    address: usize,
     /// The name, and the device with most of the weights and their bytes.
     model: Mutex<(String, Option<(String, u64)>)>,
     #[pyo3(get)]
@@ -133,6 +137,9 @@ impl ModelWatch {
     fn __call__(&self, _reference: &Bound<PyAny>) {
         self.collected_at.get_or_init(|| CLOCK.fetch_add(1, Ordering::Relaxed));
         if let (name, weights @ Some(_)) = lock(&self.model).clone() {
+            // A pipeline may have renamed it since it was described.
+            let path = live(self.session).and_then(|it| it.modules.path_at(self.address));
+            let name = path.map_or(name, |path| text(self.session, path));
             log_model(self.session, ModelAction::Collect, name, weights);
         }
     }
@@ -142,7 +149,7 @@ fn live(session: &Session) -> Option<&'static Session> {
     Session::current().filter(|current| std::ptr::eq(*current, session))
 }
 
-fn log_model(session: &Session, action: ModelAction, name: String, at: Option<(String, u64)>) {
+pub fn log_model(session: &Session, action: ModelAction, name: String, at: Option<(String, u64)>) {
     if let Some(session) = live(session) {
         let ((device, bytes), host_bytes) = (at.unzip(), resident_bytes());
         session.recorder.log_marker(Marker::Model { action, name, device, bytes, host_bytes });

@@ -9,7 +9,7 @@ use vramscope::telemetry::Monitor;
 use vramscope_shared::model::{Device, DeviceId, Placement, PlacementId, Settings};
 
 use crate::labels::Labeller;
-use crate::modules::ModuleNames;
+use crate::modules::{FirstRuns, ModuleNames};
 use crate::stacks::KnownCode;
 use crate::torch::autograd::Autograd;
 use crate::torch::cuda::GpuBooks;
@@ -26,6 +26,7 @@ pub struct Session {
     pub native_cpu: AtomicBool,
     pub code: KnownCode,
     pub modules: ModuleNames,
+    pub first_runs: FirstRuns,
     pub labeller: Labeller,
     pub autograd: Autograd,
     /// Set when CUDA starts.
@@ -47,6 +48,7 @@ impl Session {
             native_cpu: AtomicBool::new(false),
             code: KnownCode::default(),
             modules: ModuleNames::default(),
+            first_runs: FirstRuns::default(),
             labeller: Labeller::default(),
             autograd: Autograd::default(),
             gpus: OnceLock::new(),

@@ -8,6 +8,8 @@ import threading
 import time
 import traceback
 import weakref
+from collections import Counter
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -62,17 +64,18 @@ def follow_optimizer(session: _session.Session) -> None:
 
     _earlier_retries.clear()
     _earlier_retries.update(_retries())
-    leader: weakref.WeakSet[Any] = weakref.WeakSet()
-    unled: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+    leader: Callable[[], object] = lambda: None  # noqa: E731
+    # By id, since an optimizer need not be hashable.
+    unled: Counter[int] = Counter()
 
     def after(optimizer: Any, *_: object) -> None:
+        nonlocal leader
         if session.is_tracing() or _is_inner_step(sys._getframe(1)):
             return
-        unled[optimizer] = unled.get(optimizer, 0) + 1
-        if not leader or optimizer in leader or unled[optimizer] >= _SUCCESSION:
+        unled[id(optimizer)] += 1
+        if leader() is None or leader() is optimizer or unled[id(optimizer)] >= _SUCCESSION:
             unled.clear()
-            leader.clear()
-            leader.add(optimizer)
+            leader = weakref.ref(optimizer)
             _end_step(derived=True, sync=False)
 
     session.cleanups.callback(register_optimizer_step_post_hook(after).remove)

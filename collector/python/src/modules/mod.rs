@@ -3,11 +3,13 @@
 //! Native code stands in front of `Module.__call__`. It has the GIL there, so it can name a module
 //! that it has not seen before, and an allocation then only reads the name.
 
+mod first_runs;
 mod names;
 mod tree;
 
 use std::sync::OnceLock;
 
+pub use first_runs::FirstRuns;
 pub use names::{ModuleNames, text};
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
@@ -37,7 +39,11 @@ pub struct Running {
 
 impl Running {
     pub fn enter(session: &'static Session, module: &Bound<PyAny>) -> Option<Self> {
-        let place = session.modules.place_of(session, module)?;
+        let mut place = session.modules.place_of(session, module)?;
+        let is_outermost = ThreadState::with(session, |thread| thread.module().is_none())?;
+        if is_outermost && session.first_runs.meet(session, module.py(), place) {
+            place = session.modules.place_of(session, module)?;
+        }
         let (outer, model) = ThreadState::with(session, |thread| {
             let model = place.root.model.filter(|_| !thread.in_model && !thread.in_backward());
             thread.in_model |= model.is_some();

@@ -37,7 +37,7 @@ pub struct Root {
     /// The name of the model, if the tree is one.
     pub model: Option<StringId>,
     /// The address of the model after whose class the path is named; `None` if the program named it.
-    unnamed_model: Option<usize>,
+    pub unnamed_model: Option<usize>,
 }
 
 #[derive(Default)]
@@ -59,6 +59,28 @@ impl ModuleNames {
         let root =
             Root { model: Some(session.recorder.tables().string(name)), unnamed_model: None };
         self.register(session, tree(model, name), root);
+    }
+
+    /// For a name that the program has not chosen, and that so may still give way.
+    pub fn rename(&self, session: &Session, model: &Bound<PyAny>, name: &str) {
+        let Some(Place { root, .. }) = self.find(model) else { return };
+        let mut members = tree(model, name);
+        let is_its_own = |place: Place| place.root.unnamed_model == root.unnamed_model;
+        members.retain(|(member, _)| self.find(member).is_none_or(is_its_own));
+        let model = Some(session.recorder.tables().string(name));
+        let named = self.register(session, members, Root { model, ..root });
+        if session.labels_in_hooks() {
+            session.label_modules(&named);
+        }
+    }
+
+    /// Also of a module that is being collected.
+    pub fn path_at(&self, address: usize) -> Option<StringId> {
+        Some(lock(&self.known).get(&address)?.place.path)
+    }
+
+    pub fn at_address<'py>(&self, py: Python<'py>, address: usize) -> Option<Bound<'py, PyAny>> {
+        lock(&self.known).get(&address)?.module.bind(py).upgrade()
     }
 
     /// Gives paths to those of `modules` that have none, and changes no other.

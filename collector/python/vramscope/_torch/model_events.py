@@ -122,7 +122,7 @@ class Models:
         known = self._known.get(id(model))
         if known is None or known.reference() is not model:
             self._retire(id(model))
-            watch = self.log.watch()
+            watch = self.log.watch(model)
             known = self._known[id(model)] = Known(name, weakref.ref(model, watch), watch)
         sizes = Counter({device: size for device, size in places.bytes.items() if device != "meta"})
         known.name, known.weight_bytes = name, sizes.total()

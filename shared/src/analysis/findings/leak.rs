@@ -34,6 +34,9 @@ struct History {
     by_step: FxHashMap<usize, Change>,
     /// The first and the last free of those that were alive through all of the last step.
     drained: Option<(Instant, Instant)>,
+    last_free: Option<Instant>,
+    /// How often all were freed before the next was made, as a longer input is for each call.
+    fresh_starts: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -97,6 +100,9 @@ fn histories(subject: &Subject, ends: &[Instant]) -> IndexMap<FoldedOrigin, Hist
             continue;
         };
         let history = histories.entry(origin).or_default();
+        history.fresh_starts +=
+            usize::from(history.last_free.is_some_and(|it| it < allocation.born));
+        history.last_free = history.last_free.max(Some(allocation.freed));
         for (step, sign) in [(born, 1), (freed, -1)] {
             let change = history.by_step.entry(step).or_default();
             change.bytes += sign * allocation.block.size as i64;
@@ -122,7 +128,8 @@ impl History {
         let is_even = rises.last()?.bytes / 2 < rises.first()?.bytes;
         let piles_up = rises.iter().all(|change| change.count > 0);
         let bytes = rises[steps / 2].bytes.unsigned_abs();
-        (lasts && (piles_up || is_even)).then_some(Growth { bytes, steps, piles_up })
+        let is_extended = is_even && self.fresh_starts * 2 < steps;
+        (lasts && (piles_up || is_extended)).then_some(Growth { bytes, steps, piles_up })
     }
 }
 

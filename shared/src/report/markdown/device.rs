@@ -60,6 +60,9 @@ fn moment<'a>(document: &mut Document<'a>, moment: &'a Moment) {
     if let Some(reading) = &moment.reading {
         document.paragraph(format!("{}.", words::reading(reading)));
     }
+    if let Some(categories) = words::categories(moment, markdown_name) {
+        document.paragraph(format!("By category: {categories}."));
+    }
     groups::table(document, moment);
     inventory::heaps(document, moment);
 }

@@ -27,7 +27,15 @@ pub fn peak(page: &Page) -> Vec<String> {
 
 /// The split of `moment` by category, on a line that begins with `lead`.
 pub fn categories(lead: &str, moment: &Moment) -> Vec<String> {
-    words::categories(moment, quote).map_or(Vec::new(), |split| wrap(&format!("{lead}: {split}")))
+    let Some(split) = words::categories(moment, quote) else { return Vec::new() };
+    let mut line = format!("{lead}: {split}");
+    // The smallest give way, so that it stays one line.
+    while width(&line) > SCREEN_WIDTH
+        && let Some(end) = line.trim_end_matches(", …").rfind(", ")
+    {
+        line.replace_range(end.., ", …");
+    }
+    vec![line]
 }
 
 /// `lead` and a location with as much of its path as fits, and under it the site.

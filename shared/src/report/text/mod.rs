@@ -40,7 +40,7 @@ struct Limits {
 }
 
 /// From roomy to tight: what is alive at the end gives way first, and the peak's table last.
-const FITTING: [Limits; 14] = [
+const FITTING: [Limits; 15] = [
     Limits::new(12, 4, 12),
     Limits::new(12, 3, 8),
     Limits::new(10, 3, 8),
@@ -54,6 +54,7 @@ const FITTING: [Limits; 14] = [
     Limits::new(3, 0, 2),
     Limits::new(2, 0, 1),
     Limits::new(2, 0, 0),
+    Limits { doubts: 1, findings: 1, ..Limits::new(0, 0, 0) },
     Limits { doubts: 1, ..Limits::new(0, 0, 0) },
 ];
 
