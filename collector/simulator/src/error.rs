@@ -20,6 +20,8 @@ macro_rules! errors {
             $($name,)*
             /// Real CUDA could do this and the simulator cannot. Holds what the user can do.
             Unsupported(&'static str),
+            /// An invalid argument that is surely the caller's bug. Holds what is wrong.
+            Misuse(&'static str),
         }
 
         impl Error {
@@ -27,6 +29,7 @@ macro_rules! errors {
                 match self {
                     $(Self::$name => $code,)*
                     Self::Unsupported(_) => NOT_SUPPORTED,
+                    Self::Misuse(_) => Self::InvalidValue.code(),
                 }
             }
         }
@@ -74,8 +77,37 @@ errors! {
         c"operation failed due to a previous error during capture";
     CaptureUnmatched = 903, c"cudaErrorStreamCaptureUnmatched",
         c"CUDA_ERROR_STREAM_CAPTURE_UNMATCHED", c"the capture was not begun in this stream";
+    CaptureUnjoined = 904, c"cudaErrorStreamCaptureUnjoined",
+        c"CUDA_ERROR_STREAM_CAPTURE_UNJOINED", c"capturing stream has unjoined work";
+    CaptureImplicit = 906, c"cudaErrorStreamCaptureImplicit", c"CUDA_ERROR_STREAM_CAPTURE_IMPLICIT",
+        c"operation would make the legacy stream depend on a capturing blocking stream";
     CapturedEvent = 907, c"cudaErrorCapturedEvent", c"CUDA_ERROR_CAPTURED_EVENT",
         c"operation not permitted on an event last recorded in a capturing stream";
+    CaptureWrongThread = 908, c"cudaErrorStreamCaptureWrongThread",
+        c"CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD", c"the capture was begun in another thread";
+}
+
+impl Error {
+    /// What the caller did wrong, unless a correct program can get this error too.
+    pub fn violation(self) -> Option<&'static str> {
+        match self {
+            Self::Misuse(what) => Some(what),
+            Self::InvalidContext => Some("no live context is current"),
+            Self::InvalidHandle
+            | Self::ForbiddenInCapture
+            | Self::CaptureUnmatched
+            | Self::CaptureUnjoined
+            | Self::CaptureImplicit
+            | Self::CapturedEvent
+            | Self::CaptureWrongThread => spelling(self.code()).text.to_str().ok(),
+            _ => None,
+        }
+    }
+}
+
+/// `Ok` if `holds`, else a misuse of which `otherwise` tells.
+pub fn rule(holds: bool, otherwise: &'static str) -> Result {
+    if holds { Ok(()) } else { Err(Error::Misuse(otherwise)) }
 }
 
 /// `Ok` if `holds`, else an invalid argument.

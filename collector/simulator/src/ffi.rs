@@ -8,7 +8,8 @@ use std::mem::MaybeUninit;
 
 use crate::error::{Error, Result};
 
-/// Exports each function under each of its names, as `entry(name, |state| body)`.
+/// Exports each function under each of its names, as `entry(name, |state| body)`. Each call is
+/// counted, and can be made to fail.
 ///
 /// A function may leave out trailing parameters that it ignores: in the C calling conventions of
 /// Linux the caller removes the arguments.
@@ -19,7 +20,10 @@ macro_rules! exports {
     (@each $entry:path, $state:pat_param, [$($name:ident)+] $parameters:tt $body:block) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name $parameters -> std::ffi::c_int {
-            $entry(stringify!($name), |$state| $body)
+            static FUNCTION: $crate::faults::Function =
+                $crate::faults::Function::new(stringify!($name));
+            $crate::api::injected_failure(&FUNCTION)
+                .unwrap_or_else(|| $entry(stringify!($name), |$state| $body))
         }
     )+};
 }

@@ -8,6 +8,7 @@
 
 mod api;
 mod error;
+mod faults;
 mod ffi;
 mod machine;
 mod refusal;

@@ -17,6 +17,11 @@ pub struct Settings {
     pub multiprocessors: i32,
     /// Streams finish nothing until something waits for them.
     pub late_streams: bool,
+    /// Streams are late and so is their work, chunks keep what they hold, and no copy is too large.
+    pub strict: bool,
+    pub virtual_memory: bool,
+    /// What another process holds on each device.
+    pub others: usize,
 }
 
 impl Settings {
@@ -29,9 +34,15 @@ impl Settings {
             capability: number(&variable, "VRAMSCOPE_SIM_CAPABILITY", Some(80))?,
             multiprocessors: number(&variable, "VRAMSCOPE_SIM_MULTIPROCESSORS", Some(108))?,
             late_streams: number(&variable, "VRAMSCOPE_SIM_LATE_STREAMS", Some(0_u8))? != 0,
+            strict: number(&variable, "VRAMSCOPE_SIM_STRICT", Some(0_u8))? != 0,
+            virtual_memory: number(&variable, "VRAMSCOPE_SIM_NO_VIRTUAL_MEMORY", Some(0_u8))? == 0,
+            others: number(&variable, "VRAMSCOPE_SIM_OTHERS", Some(0))?,
         };
         if settings.overhead >= settings.capacity {
             return Err("VRAMSCOPE_SIM_CAPACITY leaves nothing after the overhead".into());
+        }
+        if settings.others > settings.capacity - settings.overhead {
+            return Err("VRAMSCOPE_SIM_OTHERS leaves no room for a context".into());
         }
         if !(1..=MAX_GPUS).contains(&settings.gpus) {
             return Err(format!("VRAMSCOPE_SIM_GPUS must be from 1 to {MAX_GPUS}"));
@@ -70,7 +81,7 @@ mod tests {
     #[test]
     fn a_bad_setting_is_named() {
         assert_eq!(read(&[]).unwrap_err(), "VRAMSCOPE_SIM_CAPACITY is not set");
-        for (name, value) in [("GPUS", "two"), ("GPUS", "0"), ("LATE_STREAMS", "yes")] {
+        for (name, value) in [("GPUS", "two"), ("GPUS", "0"), ("STRICT", "yes"), ("OTHERS", "10")] {
             assert!(read(&[("CAPACITY", "9"), (name, value)]).unwrap_err().contains(name));
         }
         assert!(read(&[("CAPACITY", "9"), ("OVERHEAD", "9")]).unwrap_err().contains("overhead"));

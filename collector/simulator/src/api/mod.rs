@@ -6,4 +6,10 @@ mod cuda;
 mod cudnn;
 mod nvml;
 mod sensors;
+mod testing;
 mod unsupported;
+
+/// Counts a call, and gives the status that it was told to fail with.
+pub fn injected_failure(function: &'static crate::faults::Function) -> Option<std::ffi::c_int> {
+    function.enter().inspect(|status| cuda::note_failure(function.name, *status))
+}

@@ -43,6 +43,9 @@ struct ProcessV2 {
     instances: [c_uint; 2],
 }
 
+/// Just above Linux's highest, so that it is no real process's.
+const OTHER_PID: c_uint = 1 << 22;
+
 pub(super) const NO_SENSOR: Error = Error::Unsupported("");
 const BUFFER_TOO_SMALL: Error = Error::IllegalState;
 
@@ -86,10 +89,14 @@ impl Handle {
         Ok(Memory { total, free: books.free() as u64, used: books.used() as u64 })
     }
 
-    fn process(self, machine: &Machine) -> Result<Option<Process>> {
-        let used = self.memory(machine)?.used;
-        let running = machine.has_context(self.device(machine)?);
-        Ok(running.then(|| Process { pid: std::process::id(), used }))
+    /// This process if it has a context, and the other one if that holds anything.
+    fn processes(self, machine: &Machine) -> Result<Vec<Process>> {
+        let device = self.device(machine)?;
+        let others = machine.memory.devices[device].others() as u64;
+        let own = Process { pid: std::process::id(), used: self.memory(machine)?.used - others };
+        let other = Process { pid: OTHER_PID, used: others };
+        let running = [machine.has_context(device).then_some(own), (others > 0).then_some(other)];
+        Ok(running.into_iter().flatten().collect())
     }
 }
 
@@ -161,15 +168,15 @@ exports! { call, |machine|
     fn nvmlDeviceGetComputeRunningProcesses(
         handle: Handle, count: Option<&mut c_uint>, buffer: Array<Process>
     ) {
-        write_list(handle.process(machine)?.as_slice(), count, buffer)
+        write_list(&handle.processes(machine)?, count, buffer)
     }
 
     fn nvmlDeviceGetComputeRunningProcesses_v2 | nvmlDeviceGetComputeRunningProcesses_v3(
         handle: Handle, count: Option<&mut c_uint>, buffer: Array<ProcessV2>
     ) {
-        let process = handle.process(machine)?;
-        let process = process.map(|process| ProcessV2 { process, instances: [c_uint::MAX; 2] });
-        write_list(process.as_slice(), count, buffer)
+        let processes = handle.processes(machine)?.into_iter();
+        let list = processes.map(|process| ProcessV2 { process, instances: [c_uint::MAX; 2] });
+        write_list(&list.collect::<Vec<_>>(), count, buffer)
     }
 
     // After the version that the caller has set, zeros say that there is no fabric.

@@ -69,6 +69,12 @@ impl AddressSpace {
         }
     }
 
+    /// Closes a range that shows a file, which keeps what it holds.
+    pub fn detach(&self, address: usize, size: usize) {
+        // SAFETY: as in `open`.
+        unsafe { map_nothing(address, size, libc::MAP_FIXED) };
+    }
+
     pub fn contains(&self, address: usize) -> bool {
         self.reservations.iter().any(|range| range.contains(&address))
     }
@@ -90,10 +96,15 @@ impl AddressSpace {
 }
 
 fn reserve(size: usize) -> Option<Range<usize>> {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    // SAFETY: the mapping is new, and the advice is about it alone.
+    // SAFETY: the system picks addresses that are not in use.
+    unsafe { map_nothing(0, size, 0) }
+}
+
+unsafe fn map_nothing(address: usize, size: usize, flags: i32) -> Option<Range<usize>> {
+    let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: the caller vouches for what the mapping replaces, and the advice is about it alone.
     unsafe {
-        let start = libc::mmap(std::ptr::null_mut(), size, libc::PROT_NONE, flags, -1, 0);
+        let start = libc::mmap(address as *mut c_void, size, libc::PROT_NONE, flags, -1, 0);
         if start == libc::MAP_FAILED {
             return None;
         }

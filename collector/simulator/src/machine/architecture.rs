@@ -82,6 +82,7 @@ pub fn value(settings: &Settings, device: usize, which: i32) -> i32 {
         RESERVED_SHARED_PER_BLOCK => reserved_shared,
         CLUSTER_LAUNCH | TENSOR_MAPS => (capability >= 90).into(),
         MAX_THREADS_PER_BLOCK | MAX_BLOCK_X | MAX_BLOCK_Y => 1024,
+        VIRTUAL_MEMORY => settings.virtual_memory.into(),
         MAX_BLOCK_Z => 64,
         MAX_GRID_X | MAX_PITCH => i32::MAX,
         MAX_GRID_Y | MAX_GRID_Z => 65_535,
@@ -91,7 +92,7 @@ pub fn value(settings: &Settings, device: usize, which: i32) -> i32 {
         TEXTURE_ALIGNMENT => 512,
         COPY_ENGINES => 2,
         CAN_MAP_HOST_MEMORY | CONCURRENT_KERNELS | UNIFIED_ADDRESSING | STREAM_PRIORITIES
-        | COOPERATIVE_LAUNCH | HOST_REGISTER | VIRTUAL_MEMORY | MEMORY_POOLS => 1,
+        | COOPERATIVE_LAUNCH | HOST_REGISTER | MEMORY_POOLS => 1,
         // Speeds are nominal, and alike for every card. Cost models divide by them.
         CLOCK_KHZ | MEMORY_CLOCK_KHZ => 1_500_000,
         MEMORY_BUS_WIDTH => 4096,

@@ -51,6 +51,8 @@ pub struct Device {
     pub retains: u32,
     /// The runtime retains it once, for good.
     pub runtime_started: bool,
+    /// What another process holds.
+    others: usize,
     large: usize,
     /// Allocations of up to half a unit share units.
     small: usize,
@@ -59,18 +61,32 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn new(capacity: usize, overhead: usize) -> Self {
-        Self { capacity, overhead, ..Self::default() }
+    pub fn new(capacity: usize, overhead: usize, others: usize) -> Self {
+        Self { capacity, overhead, others, ..Self::default() }
     }
 
     pub fn has_context(&self) -> bool {
         self.runtime_started || self.retains > 0
     }
 
+    pub fn others(&self) -> usize {
+        self.others
+    }
+
+    /// Another process can take only what is free.
+    pub fn set_others(&mut self, bytes: usize) -> Result {
+        if bytes > self.others + self.free() {
+            return Err(Error::OutOfMemory);
+        }
+        self.others = bytes;
+        Ok(())
+    }
+
+    /// By all processes.
     pub fn used(&self) -> usize {
         let context = if self.has_context() { self.overhead } else { 0 };
         let plain = self.large + self.small.next_multiple_of(GRANULARITY);
-        context + plain + self.pool.reserved + self.graphs.reserved
+        self.others + context + plain + self.pool.reserved + self.graphs.reserved
     }
 
     pub fn free(&self) -> usize {
@@ -129,7 +145,7 @@ mod tests {
 
     #[test]
     fn the_context_takes_the_overhead_and_the_rest_can_be_filled() {
-        let mut device = Device::new(100 * MIB, 10 * MIB);
+        let mut device = Device::new(100 * MIB, 10 * MIB, 0);
         assert_eq!(device.free(), 100 * MIB);
         device.runtime_started = true;
         assert_eq!(device.charge(Account::Plain, 90 * MIB + 1), Err(Error::OutOfMemory));
@@ -140,7 +156,7 @@ mod tests {
 
     #[test]
     fn small_allocations_share_a_unit_and_large_ones_are_rounded() {
-        let mut device = Device::new(100 * MIB, 0);
+        let mut device = Device::new(100 * MIB, 0, 0);
         for (size, used) in [(1, 2), (MIB, 2), (MIB, 4), (MIB + 1, 6), (5 * MIB, 12)] {
             device.charge(Account::Plain, size).unwrap();
             assert_eq!(device.used(), used * MIB);
@@ -149,7 +165,7 @@ mod tests {
 
     #[test]
     fn a_pool_keeps_what_is_freed_until_that_is_needed() {
-        let mut device = Device::new(100 * MIB, 0);
+        let mut device = Device::new(100 * MIB, 0, 0);
         device.charge(Account::Pool, 40 * MIB).unwrap();
         device.refund(Account::Pool, 40 * MIB);
         device.pool.trim_to(usize::MAX);

@@ -1,38 +1,93 @@
 //! Stream capture. A graph is the captured work in the order given, which a replay does again.
 
 use super::streams::{StreamId, Streams};
-use super::work::Work;
+use super::timeline::Timeline;
+use super::work::Request;
 use crate::error::{Error, Result};
 
 /// A capture, the graph that it becomes, or an executable copy of that.
 pub type GraphId = usize;
 
-pub struct Capture {
-    origin: StreamId,
-    work: Vec<Work>,
-    invalidated: bool,
+/// Of a capture and of a thread: whose captures forbid the calls that might be unsafe.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Global,
+    ThreadLocal,
+    Relaxed,
 }
 
-impl Capture {
-    pub(super) fn add(&mut self, work: Work) -> Result {
-        if self.invalidated {
-            return Err(Error::CaptureInvalidated);
-        }
-        self.work.push(work);
-        Ok(())
+impl Mode {
+    pub fn from_number(number: i32) -> Result<Self> {
+        let mode = [Self::Global, Self::ThreadLocal, Self::Relaxed].get(number as usize);
+        mode.copied().ok_or(Error::Misuse("the capture mode is unknown"))
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct Node {
+    pub request: Request,
+    pub is_in_graph_memory: bool,
+}
+
+pub struct Capture {
+    origin: StreamId,
+    mode: Mode,
+    thread: libc::pthread_t,
+    nodes: Vec<Node>,
+    /// Which of the nodes follow which.
+    pub(super) order: Timeline,
+    pub(super) invalidated: bool,
+}
+
+impl Capture {
+    pub(super) fn add(&mut self, stream: StreamId, node: Node) -> Result {
+        if self.invalidated {
+            return Err(Error::CaptureInvalidated);
+        }
+        self.order.add_item(stream);
+        self.nodes.push(node);
+        Ok(())
+    }
+
+    fn binds_this_thread(&self, thread_mode: Mode) -> bool {
+        match (thread_mode, self.mode) {
+            (Mode::Relaxed, _) | (_, Mode::Relaxed) => false,
+            (Mode::Global, Mode::Global) => true,
+            _ => self.thread == this_thread(),
+        }
+    }
+
+    fn into_graph(self) -> Result<Vec<Node>> {
+        if self.mode != Mode::Relaxed && self.thread != this_thread() {
+            Err(Error::CaptureWrongThread)
+        } else if self.invalidated {
+            Err(Error::CaptureInvalidated)
+        } else if !self.order.leads_to(self.origin) {
+            Err(Error::CaptureUnjoined)
+        } else {
+            Ok(self.nodes)
+        }
+    }
+}
+
+/// Unlike Rust's own name for a thread, this is still there in an exit handler.
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: it has no conditions.
+    unsafe { libc::pthread_self() }
+}
+
 impl Streams {
-    pub fn begin_capture(&mut self, origin: StreamId) -> Result {
+    pub fn begin_capture(&mut self, origin: StreamId, mode: Mode) -> Result {
         if origin.is_default() {
             return Err(Error::ForbiddenInCapture);
         }
         if self.get(origin)?.capture.is_some() {
             return Err(Error::IllegalState);
         }
-        let id = self.new_handle();
-        self.captures.insert(id, Capture { origin, work: Vec::new(), invalidated: false });
+        let (id, thread, order) = (self.new_handle(), this_thread(), Timeline::new(true));
+        let capture =
+            Capture { origin, mode, thread, nodes: Vec::new(), order, invalidated: false };
+        self.captures.insert(id, capture);
         self.streams.entry(origin).and_modify(|stream| stream.capture = Some(id));
         Ok(())
     }
@@ -45,9 +100,19 @@ impl Streams {
         for stream in self.streams.values_mut() {
             stream.capture.take_if(|capture| *capture == id);
         }
-        let capture = self.captures.remove(&id).filter(|capture| !capture.invalidated);
-        self.graphs.insert(id, capture.ok_or(Error::CaptureInvalidated)?.work);
+        let nodes = self.captures.remove(&id).ok_or(Error::IllegalState)?.into_graph()?;
+        self.graphs.insert(id, nodes);
         Ok(id)
+    }
+
+    /// A call that a graph would not repeat fails, and spoils each capture that forbids it.
+    pub fn check_unsafe_call(&mut self, thread_mode: Mode) -> Result {
+        let mut result = Ok(());
+        for capture in self.captures.values_mut().filter(|it| it.binds_this_thread(thread_mode)) {
+            capture.invalidated = true;
+            result = Err(Error::ForbiddenInCapture);
+        }
+        result
     }
 
     /// The capture that `stream` is part of, and whether it is still valid.
@@ -57,18 +122,18 @@ impl Streams {
     }
 
     pub fn node_count(&self, graph: GraphId) -> Result<usize> {
-        let unfinished = self.captures.get(&graph).map(|capture| &capture.work);
+        let unfinished = self.captures.get(&graph).map(|capture| &capture.nodes);
         self.graphs.get(&graph).or(unfinished).map(Vec::len).ok_or(Error::InvalidValue)
     }
 
     pub fn instantiate(&mut self, graph: GraphId) -> Result<GraphId> {
-        let work = self.graphs.get(&graph).ok_or(Error::InvalidValue)?.clone();
+        let nodes = self.graphs.get(&graph).ok_or(Error::InvalidValue)?.clone();
         let id = self.new_handle();
-        self.graphs.insert(id, work);
+        self.graphs.insert(id, nodes);
         Ok(id)
     }
 
-    pub fn graph_work(&self, graph: GraphId) -> Result<Vec<Work>> {
+    pub fn nodes(&self, graph: GraphId) -> Result<Vec<Node>> {
         self.graphs.get(&graph).cloned().ok_or(Error::InvalidValue)
     }
 
@@ -91,18 +156,20 @@ impl Streams {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::machine::work::Work;
 
     #[test]
     fn a_capture_takes_the_work_of_the_streams_that_join_it() {
-        let mut streams = Streams::new(false);
+        let mut streams = Streams::default();
         let [origin, side] = [(); 2].map(|()| streams.create(0, 0, 0));
-        let fork = streams.create_event();
-        streams.begin_capture(origin).unwrap();
+        let fork = streams.create_event(0);
+        streams.begin_capture(origin, Mode::Global).unwrap();
         streams.record(fork, origin).unwrap();
         streams.wait(side, fork).unwrap();
-        streams.submit(side, Work::Fill { to: 8, pattern: [0; 4], size: 8 }).unwrap();
-        assert!(streams.take_due().is_empty());
-        assert_eq!(streams.query_event(fork), Err(Error::CapturedEvent));
+        let node = Node { request: Work::Kernel.into(), is_in_graph_memory: false };
+        streams.capture_of(side).unwrap().add(side, node).unwrap();
+        streams.record(fork, side).unwrap();
+        streams.wait(origin, fork).unwrap();
         assert_eq!(streams.end_capture(side), Err(Error::CaptureUnmatched));
         let graph = streams.end_capture(origin).unwrap();
         assert_eq!((streams.node_count(graph), streams.capture_state(side)), (Ok(1), None));
@@ -110,9 +177,9 @@ mod tests {
 
     #[test]
     fn synchronising_spoils_a_capture_but_not_its_stream() {
-        let mut streams = Streams::new(false);
+        let mut streams = Streams::default();
         let stream = streams.create(0, 0, 0);
-        streams.begin_capture(stream).unwrap();
+        streams.begin_capture(stream, Mode::Global).unwrap();
         assert_eq!(streams.synchronize_device(0), Err(Error::ForbiddenInCapture));
         assert_eq!(streams.end_capture(stream), Err(Error::CaptureInvalidated));
         assert_eq!(streams.synchronize(stream), Ok(()));

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::address_space::{AddressSpace, PAGE};
 use super::device::{Account, Device, GRANULARITY};
-use super::mappings::Mappings;
-use crate::error::{Error, Result, require};
+use super::mappings::{Accessor, Mappings, Rights};
+use crate::error::{Error, Result, require, rule};
 use crate::settings::Settings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,16 +36,17 @@ pub struct Memory {
     pub devices: Vec<Device>,
     pub(super) space: AddressSpace,
     pub(super) blocks: BTreeMap<usize, Block>,
-    pub(super) mappings: Mappings,
+    pub mappings: Mappings,
 }
 
 impl Memory {
     pub fn new(settings: &Settings) -> Self {
+        let device = Device::new(settings.capacity, settings.overhead, settings.others);
         Self {
-            devices: vec![Device::new(settings.capacity, settings.overhead); settings.gpus],
+            devices: vec![device; settings.gpus],
             space: AddressSpace::default(),
             blocks: BTreeMap::new(),
-            mappings: Mappings::default(),
+            mappings: Mappings::new(settings.strict),
         }
     }
 
@@ -98,20 +99,26 @@ impl Memory {
     }
 
     /// Refuses a range of device addresses with no memory behind it, where a copy would crash.
-    pub fn check_access(&self, address: usize, size: usize) -> Result {
-        let end = address.checked_add(size).ok_or(Error::InvalidValue)?;
-        require(address != 0 || size == 0)?;
+    pub fn check_access(&self, address: usize, size: usize, by: Accessor, needs: Rights) -> Result {
+        let end = address.checked_add(size).ok_or(Error::Misuse("the size is too large"))?;
+        rule(address != 0 || size == 0, "the address is null")?;
         let mut next = address;
         while next < end && self.space.contains(next) {
-            let block = self.block_at(next).ok_or(Error::InvalidValue)?;
+            let block = self.block_at(next).ok_or(Error::Misuse("the memory is not mapped"))?;
             next = block.address + block.size;
             // Only mappings join up into one range.
-            require(match block.kind {
-                Kind::Mapped => self.mappings.is_accessible(block.address),
-                _ => next >= end,
-            })?;
+            if block.kind == Kind::Mapped {
+                let has_rights = self.mappings.rights(&block, by) >= needs;
+                rule(has_rights, "cuMemSetAccess has not given the device this access")?;
+            } else {
+                rule(next >= end, "the range runs past the end of its allocation")?;
+            }
         }
         Ok(())
+    }
+
+    pub fn count_blocks(&self, fits: impl Fn(Kind) -> bool) -> usize {
+        self.blocks.values().filter(|block| fits(block.kind)).count()
     }
 
     pub(super) fn overlaps(&self, address: usize, size: usize) -> bool {
@@ -131,7 +138,8 @@ impl Memory {
     }
 
     fn remove(&mut self, address: usize, fits: impl Fn(Kind) -> bool) -> Result<Block> {
-        require(self.blocks.get(&address).is_some_and(|block| fits(block.kind)))?;
+        let is_known = self.blocks.get(&address).is_some_and(|block| fits(block.kind));
+        rule(is_known, "no allocation of this kind starts at the address")?;
         self.blocks.remove(&address).ok_or(Error::InvalidValue)
     }
 }
@@ -161,12 +169,12 @@ mod tests {
         let mut memory = memory();
         let block = memory.allocate(0, Account::Plain, 4 << 20).unwrap();
         let pinned = memory.allocate_pinned(0, 1 << 30).unwrap();
-        assert_eq!(memory.free(block + 8), Err(Error::InvalidValue));
-        assert_eq!(memory.free(pinned), Err(Error::InvalidValue));
-        assert_eq!(memory.free_pinned(block), Err(Error::InvalidValue));
+        assert!(matches!(memory.free(block + 8), Err(Error::Misuse(_))));
+        assert!(matches!(memory.free(pinned), Err(Error::Misuse(_))));
+        assert!(matches!(memory.free_pinned(block), Err(Error::Misuse(_))));
         assert_eq!(memory.devices[0].used(), 4 << 20);
         assert_eq!(memory.free(block), Ok(()));
-        assert_eq!(memory.free(block), Err(Error::InvalidValue));
+        assert!(matches!(memory.free(block), Err(Error::Misuse(_))));
         assert_eq!(memory.devices[0].used(), 0);
     }
 
@@ -174,9 +182,10 @@ mod tests {
     fn access_stays_inside_a_live_block() {
         let mut memory = memory();
         let block = memory.allocate(0, Account::Plain, 100).unwrap();
-        assert_eq!(memory.check_access(block + 1, 99), Ok(()));
-        assert_eq!(memory.check_access(block + 1, 100), Err(Error::InvalidValue));
+        let by = Accessor { device: 0, or_owner: false };
+        assert_eq!(memory.check_access(block + 1, 99, by, Rights::Read), Ok(()));
+        assert!(memory.check_access(block + 1, 100, by, Rights::Read).is_err());
         memory.free(block).unwrap();
-        assert_eq!(memory.check_access(block, 1), Err(Error::InvalidValue));
+        assert!(memory.check_access(block, 1, by, Rights::Read).is_err());
     }
 }

@@ -5,15 +5,19 @@
 
 mod address_space;
 pub mod architecture;
+mod backlog;
 pub mod device;
 pub mod graphs;
 pub mod identity;
 pub mod kernels;
-mod mappings;
+pub mod mappings;
 pub mod memory;
+mod physical;
 mod process;
 pub mod streams;
+mod submission;
 mod timeline;
+mod violations;
 pub mod work;
 
 pub use process::with_machine;
@@ -22,7 +26,8 @@ use crate::error::{Error, Result};
 use crate::refusal;
 use crate::settings::Settings;
 use memory::Memory;
-use streams::Streams;
+use streams::{Pace, Streams};
+use violations::Violations;
 
 enum Cuda {
     NotStarted,
@@ -36,6 +41,7 @@ pub struct Machine {
     pub settings: Settings,
     pub memory: Memory,
     pub streams: Streams,
+    pub violations: Violations,
     cuda: Cuda,
 }
 
@@ -43,7 +49,8 @@ impl Machine {
     pub fn new(settings: Settings) -> Self {
         Self {
             memory: Memory::new(&settings),
-            streams: Streams::new(settings.late_streams),
+            streams: Streams::new(Pace::of(&settings)),
+            violations: Violations::new(settings.strict),
             cuda: Cuda::NotStarted,
             settings,
         }

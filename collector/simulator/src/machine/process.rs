@@ -5,6 +5,7 @@ use std::mem::ManuallyDrop;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::Machine;
+use super::work::Job;
 use crate::error::{Error, Result};
 use crate::refusal;
 use crate::settings::Settings;
@@ -22,7 +23,7 @@ pub fn with_machine<T>(action: impl FnOnce(&mut Machine) -> Result<T>) -> Result
     let result = action(&mut machine);
     let due = machine.streams.take_due();
     drop(machine);
-    due.into_iter().for_each(|work| work.run());
+    due.into_iter().for_each(Job::run);
     result
 }
 

@@ -1,15 +1,48 @@
 //! Streams and events.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
-use super::graphs::{Capture, GraphId};
+use super::backlog::{Backlog, Pending, Touch};
+use super::graphs::{Capture, GraphId, Node};
 use super::timeline::{Point, Timeline};
-use super::work::Work;
+use super::work::{Job, Work};
 use crate::error::{Error, Result};
+use crate::settings::Settings;
 
 /// Handles are numbers that are never used twice, so a stale one is found out. Those below this
 /// stand for default streams.
 const FIRST_HANDLE: usize = 0x10000;
+
+/// Each of these, plus a device's number, is a stream of that device.
+const LEGACY: usize = 0x100;
+const PER_THREAD: usize = 0x200;
+/// Stands for the work that destroyed streams have left.
+const DESTROYED: usize = 0x300;
+
+const NON_BLOCKING: u32 = 1;
+
+/// How often a strict stream or event is "not ready" before it finishes.
+const POLLS: u32 = 3;
+
+/// When work counts as finished.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Pace {
+    #[default]
+    AtOnce,
+    WhenAwaited,
+    WhenAwaitedOrPolled,
+}
+
+impl Pace {
+    pub fn of(settings: &Settings) -> Self {
+        match (settings.late_streams, settings.strict) {
+            (true, _) => Self::WhenAwaited,
+            (false, true) => Self::WhenAwaitedOrPolled,
+            (false, false) => Self::AtOnce,
+        }
+    }
+}
 
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,9 +50,20 @@ pub struct StreamId(usize);
 
 impl StreamId {
     pub const DEFAULT: Self = Self(0);
+    const PER_THREAD: Self = Self(2);
 
     pub(super) fn is_default(self) -> bool {
         self.0 < FIRST_HANDLE
+    }
+}
+
+impl fmt::Display for StreamId {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if self.is_default() {
+            write!(out, "a default stream")
+        } else {
+            write!(out, "stream {:#x}", self.0)
+        }
     }
 }
 
@@ -33,10 +77,13 @@ pub struct Stream {
     pub flags: u32,
     pub priority: i32,
     pub(super) capture: Option<GraphId>,
+    polls: u32,
 }
 
 #[derive(Default)]
 struct Event {
+    device: usize,
+    polls: u32,
     point: Point,
     capture: Option<GraphId>,
 }
@@ -45,16 +92,18 @@ struct Event {
 pub struct Streams {
     pub(super) streams: BTreeMap<StreamId, Stream>,
     pub(super) captures: BTreeMap<GraphId, Capture>,
-    pub(super) graphs: BTreeMap<GraphId, Vec<Work>>,
+    pub(super) graphs: BTreeMap<GraphId, Vec<Node>>,
     events: BTreeMap<EventId, Event>,
     timeline: Timeline,
-    due: Vec<Work>,
+    pace: Pace,
+    pub backlog: Backlog,
+    due: Vec<Job>,
     handles: usize,
 }
 
 impl Streams {
-    pub fn new(late: bool) -> Self {
-        Self { timeline: Timeline::new(late), ..Self::default() }
+    pub fn new(pace: Pace) -> Self {
+        Self { timeline: Timeline::new(pace != Pace::AtOnce), pace, ..Self::default() }
     }
 
     pub fn new_handle(&mut self) -> usize {
@@ -64,19 +113,35 @@ impl Streams {
 
     pub fn create(&mut self, device: usize, flags: u32, priority: i32) -> StreamId {
         let id = StreamId(self.new_handle());
-        self.streams.insert(id, Stream { device, flags, priority, capture: None });
+        self.streams.insert(id, Stream { device, flags, priority, ..Stream::default() });
         id
     }
 
+    /// Its work goes on.
     pub fn destroy(&mut self, id: StreamId) -> Result {
-        self.streams.remove(&id).map(drop).ok_or(Error::InvalidHandle)
+        let device = self.streams.remove(&id).ok_or(Error::InvalidHandle)?.device;
+        let heir = self.built_in(DESTROYED, device, NON_BLOCKING);
+        self.timeline.order_after(heir, &self.timeline.end_of(id));
+        Ok(())
     }
 
-    /// The stream that stands behind a device's null, legacy and per-thread handles.
-    pub fn default_of(&mut self, device: usize) -> StreamId {
-        let id = StreamId(0x100 + device);
-        self.streams.entry(id).or_insert(Stream { device, ..Stream::default() });
+    /// The stream behind a null, legacy or per-thread handle. All threads share the last.
+    pub fn default_of(&mut self, handle: StreamId, device: usize) -> StreamId {
+        self.built_in(if handle == StreamId::PER_THREAD { PER_THREAD } else { LEGACY }, device, 0)
+    }
+
+    fn built_in(&mut self, first: usize, device: usize, flags: u32) -> StreamId {
+        let id = StreamId(first + device);
+        self.streams.entry(id).or_insert(Stream { device, flags, ..Stream::default() });
         id
+    }
+
+    pub fn stream_count(&self) -> usize {
+        self.streams.keys().filter(|id| !id.is_default()).count()
+    }
+
+    pub fn event_count(&self) -> usize {
+        self.events.len()
     }
 
     /// `None` for a handle whose meaning depends on the current device.
@@ -88,46 +153,95 @@ impl Streams {
         self.streams.get(&id).copied().ok_or(Error::InvalidHandle)
     }
 
-    pub fn submit(&mut self, id: StreamId, work: Work) -> Result {
-        if let Some(capture) = self.capture_of(id) {
-            return capture.add(work);
+    /// The legacy stream and the blocking streams of its device wait for each other.
+    pub(super) fn follow_legacy_order(&mut self, id: StreamId) -> Result {
+        if self.pace == Pace::AtOnce && self.captures.is_empty() {
+            return Ok(());
         }
-        self.timeline.add_item(id);
-        if !matches!(work, Work::Kernel) {
-            self.due.push(work);
+        let stream = self.get(id)?;
+        let legacy = StreamId(LEGACY + stream.device);
+        if id == legacy {
+            for other in self.on_device(stream.device) {
+                if self.get(other)?.flags & NON_BLOCKING == 0 {
+                    self.forbid_in_capture(other).map_err(|_| Error::CaptureImplicit)?;
+                    self.timeline.order_after(id, &self.timeline.end_of(other));
+                }
+            }
+        } else if stream.flags & NON_BLOCKING == 0 {
+            self.timeline.order_after(id, &self.timeline.end_of(legacy));
         }
         Ok(())
     }
 
-    pub(super) fn take_due(&mut self) -> Vec<Work> {
+    /// The work is done before the call returns, even if the stream seems to be busy for longer.
+    pub(super) fn do_now(&mut self, id: StreamId, work: Work) {
+        self.timeline.add_item(id);
+        if !matches!(work, Work::Kernel) {
+            self.due.push(work.into());
+        }
+    }
+
+    /// Leaves `job` until its stream finishes. Returns what it races with.
+    pub(super) fn put_off(
+        &mut self,
+        stream: StreamId,
+        job: Job,
+        touches: Vec<Touch>,
+    ) -> Option<(usize, StreamId)> {
+        self.timeline.add_item(stream);
+        let point = self.timeline.end_of(stream);
+        let race = self.backlog.add(Pending { stream, point, touches, job });
+        if let Some(point) = self.backlog.overflow() {
+            self.finish(&point);
+        }
+        race
+    }
+
+    pub(super) fn take_due(&mut self) -> Vec<Job> {
         std::mem::take(&mut self.due)
+    }
+
+    /// Late work runs under the lock, so that no thread sees it finished before it is done. Only
+    /// what follows a host function waits with that for the end of the call.
+    fn finish(&mut self, point: &Point) {
+        self.timeline.finish(point);
+        let jobs = self.backlog.take_before(point);
+        if self.due.is_empty() { jobs.for_each(Job::run) } else { self.due.extend(jobs) }
+    }
+
+    pub fn finish_stream(&mut self, id: StreamId) {
+        self.finish(&self.timeline.end_of(id));
     }
 
     pub fn query(&mut self, id: StreamId) -> Result {
         self.forbid_in_capture(id)?;
-        self.ready(&self.timeline.end_of(id))
+        self.follow_legacy_order(id)?;
+        let polls = self.poll(&self.timeline.end_of(id), self.get(id)?.polls);
+        self.streams.entry(id).and_modify(|stream| stream.polls = polls);
+        if polls == 0 { Ok(()) } else { Err(Error::NotReady) }
     }
 
     pub fn synchronize(&mut self, id: StreamId) -> Result {
         self.forbid_in_capture(id)?;
-        self.timeline.finish(&self.timeline.end_of(id));
+        self.follow_legacy_order(id)?;
+        self.finish_stream(id);
         Ok(())
     }
 
     pub fn synchronize_device(&mut self, device: usize) -> Result {
-        self.on_device(device).into_iter().try_for_each(|id| self.synchronize(id))
+        self.on_device(device).into_iter().try_for_each(|id| self.forbid_in_capture(id))?;
+        self.drain(device);
+        Ok(())
     }
 
     /// The wait that is part of freeing memory, which leaves a capture alone.
     pub fn drain(&mut self, device: usize) {
-        for id in self.on_device(device) {
-            self.timeline.finish(&self.timeline.end_of(id));
-        }
+        self.on_device(device).into_iter().for_each(|id| self.finish_stream(id));
     }
 
-    pub fn create_event(&mut self) -> EventId {
+    pub fn create_event(&mut self, device: usize) -> EventId {
         let id = EventId(self.new_handle());
-        self.events.insert(id, Event::default());
+        self.events.insert(id, Event { device, ..Event::default() });
         id
     }
 
@@ -135,48 +249,69 @@ impl Streams {
         self.events.remove(&id).map(drop).ok_or(Error::InvalidHandle)
     }
 
+    /// The event and the stream must be of one device.
     pub fn record(&mut self, event: EventId, stream: StreamId) -> Result {
-        let capture = self.get(stream)?.capture;
-        let event = self.events.get_mut(&event).ok_or(Error::InvalidHandle)?;
-        if capture.is_none() {
-            self.timeline.add_item(stream);
-        }
-        *event = Event { point: self.timeline.end_of(stream), capture };
+        let Stream { device, capture, .. } = self.get(stream)?;
+        self.events.get(&event).filter(|it| it.device == device).ok_or(Error::InvalidHandle)?;
+        self.follow_legacy_order(stream)?;
+        let point = match self.capture_of(stream) {
+            Some(capture) => capture.order.end_of(stream),
+            None => {
+                self.timeline.add_item(stream);
+                self.timeline.end_of(stream)
+            }
+        };
+        self.events.insert(event, Event { device, polls: 0, point, capture });
         Ok(())
     }
 
     /// Waiting for a captured event is how a second stream joins a capture.
     pub fn wait(&mut self, stream: StreamId, event: EventId) -> Result {
         let event = self.events.get(&event).ok_or(Error::InvalidHandle)?;
-        match event.capture.filter(|capture| self.captures.contains_key(capture)) {
-            Some(_) if stream.is_default() => return Err(Error::ForbiddenInCapture),
-            Some(capture) => {
-                self.streams.entry(stream).and_modify(|stream| stream.capture = Some(capture));
+        match event.capture.map(|id| self.captures.get_mut(&id)) {
+            Some(Some(_)) if stream.is_default() => return Err(Error::ForbiddenInCapture),
+            Some(Some(capture)) => {
+                capture.order.order_after(stream, &event.point);
+                self.streams.entry(stream).and_modify(|stream| stream.capture = event.capture);
             }
+            Some(None) => {}
             None => self.timeline.order_after(stream, &event.point),
         }
         Ok(())
     }
 
-    pub fn query_event(&self, id: EventId) -> Result {
-        self.ready(&self.point_of(id)?)
+    pub fn query_event(&mut self, id: EventId) -> Result {
+        let (point, polls) = self.progress_of(id)?;
+        let polls = self.poll(&point, polls);
+        self.events.entry(id).and_modify(|event| event.polls = polls);
+        if polls == 0 { Ok(()) } else { Err(Error::NotReady) }
     }
 
     pub fn synchronize_event(&mut self, id: EventId) -> Result {
-        self.timeline.finish(&self.point_of(id)?);
+        let (point, _) = self.progress_of(id)?;
+        self.finish(&point);
         Ok(())
     }
 
-    fn point_of(&self, id: EventId) -> Result<Point> {
+    /// What an event stands for, and how often it has been polled.
+    fn progress_of(&mut self, id: EventId) -> Result<(Point, u32)> {
         let event = self.events.get(&id).ok_or(Error::InvalidHandle)?;
-        if event.capture.is_some_and(|capture| self.captures.contains_key(&capture)) {
-            return Err(Error::CapturedEvent);
+        match event.capture.map(|id| self.captures.get_mut(&id)) {
+            Some(Some(capture)) => {
+                capture.invalidated = true;
+                Err(Error::CapturedEvent)
+            }
+            Some(None) => Ok(Default::default()),
+            None => Ok((event.point.clone(), event.polls)),
         }
-        Ok(event.point.clone())
     }
 
-    fn ready(&self, point: &Point) -> Result {
-        if self.timeline.is_finished(point) { Ok(()) } else { Err(Error::NotReady) }
+    /// Returns how many polls have now been in vain, or 0 if `point` is finished.
+    fn poll(&mut self, point: &Point, earlier: u32) -> u32 {
+        if self.pace == Pace::WhenAwaitedOrPolled && earlier >= POLLS {
+            self.finish(point);
+        }
+        if self.timeline.is_finished(point) { 0 } else { earlier.saturating_add(1) }
     }
 
     fn on_device(&self, device: usize) -> Vec<StreamId> {
@@ -190,16 +325,18 @@ mod tests {
     use super::*;
 
     fn marked(streams: &mut Streams, device: usize) -> (StreamId, EventId) {
-        let (stream, event) = (streams.create(device, 0, 0), streams.create_event());
-        streams.submit(stream, Work::Kernel).unwrap();
+        let (stream, event) =
+            (streams.create(device, NON_BLOCKING, 0), streams.create_event(device));
+        streams.do_now(stream, Work::Kernel);
         streams.record(event, stream).unwrap();
         (stream, event)
     }
 
     #[test]
     fn work_is_finished_at_once_unless_streams_are_late() {
-        for (late, expected) in [(false, Ok(())), (true, Err(Error::NotReady))] {
-            let mut streams = Streams::new(late);
+        for (pace, expected) in [(Pace::AtOnce, Ok(())), (Pace::WhenAwaited, Err(Error::NotReady))]
+        {
+            let mut streams = Streams::new(pace);
             let (stream, event) = marked(&mut streams, 0);
             assert_eq!((streams.query(stream), streams.query_event(event)), (expected, expected));
         }
@@ -207,12 +344,12 @@ mod tests {
 
     #[test]
     fn a_wait_finishes_what_comes_before_and_nothing_else() {
-        let mut streams = Streams::new(true);
+        let mut streams = Streams::new(Pace::WhenAwaited);
         let [(first, awaited), (second, _), (_, unrelated)] =
             [0; 3].map(|d| marked(&mut streams, d));
         let (_, elsewhere) = marked(&mut streams, 1);
         streams.wait(second, awaited).unwrap();
-        streams.submit(first, Work::Kernel).unwrap();
+        streams.do_now(first, Work::Kernel);
         streams.synchronize(second).unwrap();
         assert_eq!(streams.query_event(awaited), Ok(()));
         assert_eq!(streams.query(first), Err(Error::NotReady));

@@ -12,6 +12,10 @@ use super::streams::StreamId;
 pub struct Point(BTreeMap<StreamId, u64>);
 
 impl Point {
+    pub fn count_of(&self, stream: StreamId) -> u64 {
+        self.0.get(&stream).copied().unwrap_or(0)
+    }
+
     fn include(&mut self, other: &Self) {
         for (stream, count) in &other.0 {
             let own = self.0.entry(*stream).or_default();
@@ -49,6 +53,12 @@ impl Timeline {
 
     pub fn finish(&mut self, point: &Point) {
         self.finished.include(point);
+    }
+
+    /// Whether all the work so far comes before the end of `stream`.
+    pub fn leads_to(&self, stream: StreamId) -> bool {
+        let last = self.end_of(stream);
+        self.ends.iter().all(|(id, end)| end.count_of(*id) <= last.count_of(*id))
     }
 
     pub fn is_finished(&self, point: &Point) -> bool {

@@ -5,7 +5,9 @@
 
 use std::ffi::c_void;
 
-/// A larger copy or fill of device memory is skipped.
+use super::mappings::Rights;
+
+/// A larger copy or fill of device memory is skipped, except in strict mode.
 pub const BULK: usize = 16 << 20;
 
 const STEP: usize = 4096;
@@ -38,8 +40,71 @@ pub enum Work {
     },
 }
 
-impl Work {
+/// What the program asked for, and what is done about it.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub asked: Work,
+    pub done: Work,
+    /// The Python side of a dry run is about to touch these bytes behind the stream's back. The
+    /// work is done at once, but holds its memory for as long as late work would.
+    pub is_urgent: bool,
+}
+
+impl From<Work> for Request {
+    fn from(work: Work) -> Self {
+        Self { asked: work, done: work, is_urgent: false }
+    }
+}
+
+/// Work with what it needs to run later.
+pub struct Job {
+    work: Work,
+    /// Takes the place of a copy's source.
+    staged: Option<Vec<u8>>,
+}
+
+impl From<Work> for Job {
+    fn from(work: Work) -> Self {
+        Self { work, staged: None }
+    }
+}
+
+impl Job {
+    /// Reads a copy's source now.
+    pub fn staged(work: Work) -> Self {
+        let Work::Copy { from, size, .. } = work else { return work.into() };
+        let mut bytes = vec![0; size];
+        Work::Copy { to: bytes.as_mut_ptr() as usize, from, size }.run();
+        Self { work, staged: Some(bytes) }
+    }
+
+    pub fn does_nothing(&self) -> bool {
+        matches!(self.work, Work::Kernel)
+    }
+
     pub fn run(self) {
+        match (self.work, &self.staged) {
+            (Work::Copy { to, size, .. }, Some(bytes)) => {
+                Work::Copy { to, from: bytes.as_ptr() as usize, size }.run();
+            }
+            (work, _) => work.run(),
+        }
+    }
+}
+
+impl Work {
+    /// The address and size of what it touches, and the rights that it needs there.
+    pub fn ranges(self) -> impl Iterator<Item = (usize, usize, Rights)> {
+        let (to, from, size) = match self {
+            Self::Copy { to, from, size } => (Some(to), Some(from), size),
+            Self::Fill { to, size, .. } | Self::Number { to, size, .. } => (Some(to), None, size),
+            Self::Kernel | Self::Callback { .. } => (None, None, 0),
+        };
+        let written = to.map(|to| (to, size, Rights::ReadWrite));
+        written.into_iter().chain(from.map(|from| (from, size, Rights::Read)))
+    }
+
+    fn run(self) {
         match self {
             Self::Kernel => {}
             Self::Copy { to, from, size } => write_changes(to, size, |offset| from + offset),

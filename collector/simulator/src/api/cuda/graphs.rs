@@ -6,11 +6,19 @@ use std::ffi::c_int;
 use super::{Gpu, call, call_early};
 use crate::error::{Error, Result};
 use crate::ffi::{Array, Out, exports, given};
-use crate::machine::graphs::GraphId;
+use crate::machine::graphs::{GraphId, Mode};
 use crate::machine::streams::StreamId;
+use crate::machine::work::Work;
 
 thread_local! {
-    static CAPTURE_MODE: Cell<c_int> = const { Cell::new(0) };
+    static CAPTURE_MODE: Cell<Mode> = const { Cell::new(Mode::Global) };
+}
+
+impl Gpu<'_> {
+    /// Begins each call that allocates, frees, waits or polls, which a capture may forbid.
+    pub(super) fn unsafe_in_capture(&mut self) -> Result {
+        self.machine.streams.check_unsafe_call(CAPTURE_MODE.get())
+    }
 }
 
 /// Writes the `cudaStreamCaptureStatus`, and returns the capture's graph or 0.
@@ -26,15 +34,15 @@ exports! { call_early, |()|
         mode: Option<&mut c_int>
     ) {
         let mode = given(mode)?;
-        *mode = CAPTURE_MODE.replace(*mode);
+        *mode = CAPTURE_MODE.replace(Mode::from_number(*mode)?) as c_int;
         Ok(())
     }
 }
 
 exports! { call, |gpu|
-    fn cudaStreamBeginCapture | cuStreamBeginCapture_v2(stream: StreamId) {
+    fn cudaStreamBeginCapture | cuStreamBeginCapture_v2(stream: StreamId, mode: c_int) {
         let stream = gpu.stream(stream)?;
-        gpu.machine.streams.begin_capture(stream)
+        gpu.machine.streams.begin_capture(stream, Mode::from_number(mode)?)
     }
 
     fn cudaStreamEndCapture | cuStreamEndCapture(stream: StreamId, graph: Out<GraphId>) {
@@ -84,16 +92,13 @@ exports! { call, |gpu|
     }
 
     fn cudaGraphLaunch | cuGraphLaunch(executable: GraphId, stream: StreamId) {
-        let work = gpu.machine.streams.graph_work(executable)?;
-        gpu.stream(stream)?;
-        for item in work {
-            // Memory that the graph allocates and frees itself exists only while it is captured.
-            match gpu.submit(stream, item) {
-                Ok(()) | Err(Error::InvalidValue) => {}
-                failed => return failed,
-            }
-        }
-        Ok(())
+        let stream = gpu.stream(stream)?;
+        gpu.machine.replay(executable, stream)
+    }
+
+    fn cuGraphUpload(executable: GraphId, stream: StreamId) {
+        gpu.machine.streams.node_count(executable)?;
+        gpu.submit(stream, Work::Kernel)
     }
 
     fn cudaGraphDestroy | cudaGraphExecDestroy | cuGraphDestroy | cuGraphExecDestroy(

@@ -4,10 +4,10 @@ use std::ffi::{c_int, c_uint};
 
 use super::contexts::Context;
 use super::{Gpu, call};
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result, require, rule};
 use crate::ffi::{Array, Out, exports, given};
 use crate::machine::device::Account;
-use crate::machine::memory::Block;
+use crate::machine::memory::{Block, Memory};
 
 /// The part of `cudaPointerAttributes` that CUDA 12 and 13 share.
 #[repr(C)]
@@ -45,19 +45,39 @@ fn write_attribute(gpu: &Gpu, out: Array<()>, which: c_int, address: usize) -> R
     }
 }
 
+impl Gpu<'_> {
+    /// Freeing waits for the memory's own device, and for every device if it is on the host.
+    fn wait_and_remove(
+        &mut self,
+        address: usize,
+        remove: fn(&mut Memory, usize) -> Result,
+    ) -> Result {
+        let Some(block) = self.machine.memory.block_at(address) else {
+            return remove(&mut self.machine.memory, address);
+        };
+        self.unsafe_in_capture()?;
+        for device in 0..self.machine.settings.gpus {
+            if device == block.device || !block.is_on_device() {
+                self.machine.streams.drain(device);
+            }
+        }
+        remove(&mut self.machine.memory, address)?;
+        self.machine.removed(address, block.size);
+        Ok(())
+    }
+}
+
 exports! { call, |gpu|
     fn cudaMalloc | cuMemAlloc_v2(address: Out<usize>, size: usize) {
-        require(gpu.is_runtime || size != 0)?;
+        rule(gpu.is_runtime || size != 0, "the size is 0")?;
+        gpu.unsafe_in_capture()?;
         let device = gpu.context()?;
         address.set(gpu.machine.memory.allocate(device, Account::Plain, size)?)
     }
 
     fn cudaFree | cuMemFree_v2(address: usize) {
         gpu.context()?;
-        if let Some(block) = gpu.machine.memory.block_at(address) {
-            gpu.machine.streams.drain(block.device);
-        }
-        gpu.machine.memory.free(address)
+        gpu.wait_and_remove(address, Memory::free)
     }
 
     fn cudaMemGetInfo | cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) {
@@ -71,11 +91,12 @@ exports! { call, |gpu|
         address: Out<usize>, size: usize
     ) {
         let device = gpu.context()?;
+        gpu.unsafe_in_capture()?;
         address.set(gpu.machine.memory.allocate_pinned(device, size)?)
     }
 
     fn cudaFreeHost | cuMemFreeHost(address: usize) {
-        gpu.machine.memory.free_pinned(address)
+        gpu.wait_and_remove(address, Memory::free_pinned)
     }
 
     fn cudaHostRegister | cuMemHostRegister_v2(address: usize, size: usize) {
@@ -84,10 +105,13 @@ exports! { call, |gpu|
     }
 
     fn cudaHostUnregister | cuMemHostUnregister(address: usize) {
-        gpu.machine.memory.unregister(address)
+        gpu.wait_and_remove(address, Memory::unregister)
     }
 
-    fn cudaHostGetDevicePointer | cuMemHostGetDevicePointer_v2(out: Out<usize>, address: usize) {
+    fn cudaHostGetDevicePointer | cuMemHostGetDevicePointer_v2(
+        out: Out<usize>, address: usize, flags: c_uint
+    ) {
+        rule(flags == 0, "the flags are not 0")?;
         require(!given(gpu.machine.memory.block_at(address))?.is_on_device())?;
         out.set(address)
     }

@@ -25,13 +25,31 @@ use crate::error::{Error, Result};
 use crate::machine::streams::StreamId;
 use crate::machine::work::Work;
 use crate::machine::{Machine, with_machine};
-use crate::refusal;
+use crate::{faults, refusal};
 
 thread_local! {
     /// The device whose primary context is current. There are no other contexts.
     static CURRENT: Cell<Option<usize>> = const { Cell::new(None) };
     static LAST_ERROR: Cell<c_int> = const { Cell::new(0) };
 }
+
+/// The driver documents that these fail without a current context, although their arguments name
+/// one, and so strict mode insists on it.
+const NEED_A_CONTEXT: [&str; 13] = [
+    "cuEventDestroy",
+    "cuEventRecord*",
+    "cuEventSynchronize",
+    "cuLaunch*",
+    "cuMemAlloc*",
+    "cuMemFree*",
+    "cuMemHost*",
+    "cuMemcpy*",
+    "cuMemset*",
+    "cuStreamDestroy",
+    "cuStreamQuery",
+    "cuStreamSynchronize",
+    "cuStreamWaitEvent",
+];
 
 /// One call's hold on the machine.
 struct Gpu<'a> {
@@ -41,15 +59,23 @@ struct Gpu<'a> {
 
 /// The way in for every function that needs a device.
 fn call(name: &str, body: impl FnOnce(&mut Gpu) -> Result) -> c_int {
-    let is_runtime = is_runtime(name);
-    let result = with_machine(|machine| {
+    status(name, enter(name, is_runtime(name), body))
+}
+
+fn enter(name: &str, is_runtime: bool, body: impl FnOnce(&mut Gpu) -> Result) -> Result {
+    with_machine(|machine| {
         if is_runtime || name == "cuInit" {
             machine.start()?;
         }
         machine.visible()?;
-        body(&mut Gpu { machine, is_runtime })
-    });
-    status(name, result)
+        let mut gpu = Gpu { machine, is_runtime };
+        let result = gpu.check_context(name).and_then(|()| body(&mut gpu));
+        if let Some(what) = result.err().and_then(Error::violation) {
+            machine.violations.add(what);
+        }
+        machine.violations.sign(name);
+        result
+    })
 }
 
 /// The way in for a function that works before CUDA has started.
@@ -62,10 +88,15 @@ fn status(name: &str, result: Result) -> c_int {
     if let Error::Unsupported(remedy) = error {
         refusal::refuse(name, remedy);
     }
-    if is_runtime(name) && error != Error::NotReady {
-        set_last_error(error.code());
-    }
+    note_failure(name, error.code());
     error.code()
+}
+
+/// The runtime remembers its last error.
+pub fn note_failure(name: &str, code: c_int) {
+    if is_runtime(name) && code != Error::NotReady.code() {
+        set_last_error(code);
+    }
 }
 
 fn is_runtime(name: &str) -> bool {
@@ -78,18 +109,23 @@ pub fn set_last_error(code: c_int) {
 
 /// What a library that is built on the runtime does when its handle is created.
 pub fn start_context() -> Result {
-    with_machine(|machine| {
-        machine.start()?;
-        Gpu { machine, is_runtime: true }.context().map(drop)
-    })
+    enter("a library's start", true, |gpu| gpu.context().map(drop))
 }
 
 /// A kernel of such a library.
 pub fn launch(stream: StreamId) -> Result {
-    with_machine(|machine| Gpu { machine, is_runtime: true }.submit(stream, Work::Kernel))
+    enter("a library's kernel", true, |gpu| gpu.submit(stream, Work::Kernel))
 }
 
 impl Gpu<'_> {
+    fn check_context(&mut self, name: &str) -> Result {
+        let is_listed = || NEED_A_CONTEXT.iter().any(|pattern| faults::matches(pattern, name));
+        if self.machine.settings.strict && !self.is_runtime && is_listed() {
+            self.context()?;
+        }
+        Ok(())
+    }
+
     /// The runtime's current device, which need not have a context yet.
     fn device(&self) -> Result<usize> {
         CURRENT.get().map_or_else(|| self.machine.device_at(0), Ok)
@@ -109,23 +145,14 @@ impl Gpu<'_> {
     fn stream(&mut self, handle: StreamId) -> Result<StreamId> {
         self.machine.streams.created(handle).unwrap_or_else(|| {
             let device = self.context()?;
-            Ok(self.machine.streams.default_of(device))
+            Ok(self.machine.streams.default_of(handle, device))
         })
     }
 
     fn submit(&mut self, handle: StreamId, work: Work) -> Result {
         let stream = self.stream(handle)?;
-        match work {
-            Work::Copy { to, from, size } => {
-                self.machine.memory.check_access(to, size)?;
-                self.machine.memory.check_access(from, size)?;
-            }
-            Work::Fill { to, size, .. } | Work::Number { to, size, .. } => {
-                self.machine.memory.check_access(to, size)?;
-            }
-            Work::Kernel | Work::Callback { .. } => {}
-        }
-        self.machine.streams.submit(stream, work)
+        self.machine.check(stream, work, false)?;
+        self.machine.submit(stream, work.into())
     }
 
     /// Pools give back their idle memory whenever the program waits.

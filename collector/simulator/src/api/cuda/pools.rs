@@ -69,7 +69,15 @@ exports! { call, |gpu|
 
     fn cudaFreeAsync | cuMemFreeAsync(address: usize, stream: StreamId) {
         gpu.submit(stream, Work::Kernel)?;
-        gpu.machine.memory.free(address)
+        let size = gpu.machine.memory.block_at(address).map_or(0, |block| block.size);
+        // The memory goes at once, so the work that comes before the free cannot be put off.
+        if gpu.machine.streams.backlog.uses(&(address..address + size)) {
+            let stream = gpu.stream(stream)?;
+            gpu.machine.streams.finish_stream(stream);
+        }
+        gpu.machine.memory.free(address)?;
+        gpu.machine.removed(address, size);
+        Ok(())
     }
 
     fn cudaDeviceGetDefaultMemPool | cudaDeviceGetMemPool | cuDeviceGetDefaultMemPool

@@ -74,11 +74,13 @@ exports! { call, |gpu|
 
     fn cudaStreamQuery | cuStreamQuery(stream: StreamId) {
         let stream = gpu.stream(stream)?;
+        gpu.unsafe_in_capture()?;
         gpu.machine.streams.query(stream)
     }
 
     fn cudaStreamSynchronize | cuStreamSynchronize(stream: StreamId) {
         let stream = gpu.stream(stream)?;
+        gpu.unsafe_in_capture()?;
         gpu.waited();
         gpu.machine.streams.synchronize(stream)
     }
@@ -95,8 +97,8 @@ exports! { call, |gpu|
     }
 
     fn cudaEventCreate | cudaEventCreateWithFlags | cuEventCreate(event: Out<EventId>) {
-        gpu.context()?;
-        event.set(gpu.machine.streams.create_event())
+        let device = gpu.context()?;
+        event.set(gpu.machine.streams.create_event(device))
     }
 
     fn cudaEventDestroy | cuEventDestroy_v2(event: EventId) {
@@ -111,10 +113,12 @@ exports! { call, |gpu|
     }
 
     fn cudaEventQuery | cuEventQuery(event: EventId) {
+        gpu.unsafe_in_capture()?;
         gpu.machine.streams.query_event(event)
     }
 
     fn cudaEventSynchronize | cuEventSynchronize(event: EventId) {
+        gpu.unsafe_in_capture()?;
         gpu.waited();
         gpu.machine.streams.synchronize_event(event)
     }

@@ -2,10 +2,11 @@
 
 use std::ffi::c_int;
 
-use super::{Gpu, call};
-use crate::error::{Error, Result, require};
+use super::Gpu;
+use crate::error::{Error, Result, rule};
 use crate::ffi::{Array, Out, exports, given};
 use crate::machine::device::GRANULARITY;
+use crate::machine::mappings::Rights;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -26,25 +27,64 @@ impl Location {
 /// The start of `CUmemAllocationProp`.
 #[repr(C)]
 struct Properties {
-    _kind: c_int,
+    kind: c_int,
     _handle_types: c_int,
     location: Location,
+}
+
+impl Properties {
+    fn device(&self, gpu: &Gpu) -> Result<usize> {
+        rule(self.kind == 1, "the type is not CU_MEM_ALLOCATION_TYPE_PINNED")?;
+        self.location.device(gpu)
+    }
 }
 
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Access {
     location: Location,
-    _rights: c_int,
+    rights: c_int,
+}
+
+impl Access {
+    fn grant(self, gpu: &Gpu) -> Result<(usize, Rights)> {
+        let rights = match self.rights {
+            0 => Rights::None,
+            1 => Rights::Read,
+            3 => Rights::ReadWrite,
+            _ => return Err(Error::Misuse("the access flags are unknown")),
+        };
+        Ok((self.location.device(gpu)?, rights))
+    }
+}
+
+fn no_flags(flags: u64) -> Result {
+    rule(flags == 0, "the flags are not 0")
+}
+
+fn call(name: &str, body: impl FnOnce(&mut Gpu) -> Result) -> c_int {
+    super::call(name, |gpu| {
+        if !gpu.machine.settings.virtual_memory {
+            return Err(Error::Unsupported("unset VRAMSCOPE_SIM_NO_VIRTUAL_MEMORY"));
+        }
+        body(gpu)
+    })
 }
 
 exports! { call, |gpu|
-    fn cuMemGetAllocationGranularity(granularity: Out<usize>, properties: Option<&Properties>) {
-        given(properties)?.location.device(gpu)?;
+    fn cuMemGetAllocationGranularity(
+        granularity: Out<usize>, properties: Option<&Properties>, option: c_int
+    ) {
+        given(properties)?.device(gpu)?;
+        rule(matches!(option, 0 | 1), "the option is unknown")?;
         granularity.set(GRANULARITY)
     }
 
-    fn cuMemAddressReserve(address: Out<usize>, size: usize, alignment: usize) {
+    fn cuMemAddressReserve(
+        address: Out<usize>, size: usize, alignment: usize, hint: usize, flags: u64
+    ) {
+        no_flags(flags)?;
+        rule(hint.is_multiple_of(4096), "the hint is no multiple of the page size")?;
         address.set(gpu.machine.memory.reserve_addresses(size, alignment)?)
     }
 
@@ -52,8 +92,9 @@ exports! { call, |gpu|
         gpu.machine.memory.free_addresses(address, size)
     }
 
-    fn cuMemCreate(chunk: Out<u64>, size: usize, properties: Option<&Properties>) {
-        let device = given(properties)?.location.device(gpu)?;
+    fn cuMemCreate(chunk: Out<u64>, size: usize, properties: Option<&Properties>, flags: u64) {
+        no_flags(flags)?;
+        let device = given(properties)?.device(gpu)?;
         chunk.set(gpu.machine.memory.create_chunk(device, size)?)
     }
 
@@ -61,19 +102,23 @@ exports! { call, |gpu|
         gpu.machine.memory.release_chunk(chunk)
     }
 
-    fn cuMemMap(address: usize, size: usize, offset: usize, chunk: u64) {
-        require(offset == 0)?;
+    fn cuMemMap(address: usize, size: usize, offset: usize, chunk: u64, flags: u64) {
+        no_flags(flags)?;
+        rule(offset == 0, "the offset is not 0")?;
         gpu.machine.memory.map(address, size, chunk)
     }
 
     fn cuMemSetAccess(address: usize, size: usize, grants: Array<Access>, count: usize) {
-        for access in grants.read(count)? {
-            access.location.device(gpu)?;
-        }
-        gpu.machine.memory.allow_access(address, size)
+        rule(count != 0, "no device is named")?;
+        let grants = grants.read(count)?.into_iter().map(|access| access.grant(gpu));
+        let grants = grants.collect::<Result<Vec<_>>>()?;
+        gpu.machine.memory.set_access(address, size, &grants)
     }
 
+    // Unlike a free, this cannot be relied on to wait for the streams.
     fn cuMemUnmap(address: usize, size: usize) {
-        gpu.machine.memory.unmap(address, size)
+        gpu.machine.memory.unmap(address, size)?;
+        gpu.machine.removed(address, size);
+        Ok(())
     }
 }
