@@ -7,7 +7,9 @@ mod convert;
 mod diff;
 mod input;
 mod output;
+mod plan;
 mod record;
+mod replay;
 mod report;
 #[cfg(feature = "viewer")]
 mod view;
@@ -43,6 +45,8 @@ enum Command {
     Convert(convert::Args),
     #[cfg(feature = "viewer")]
     View(view::Args),
+    Plan(plan::Args),
+    Replay(replay::Args),
     Completions(completions::Args),
 }
 
@@ -56,6 +60,8 @@ impl Command {
             Self::Convert(args) => convert::run(args),
             #[cfg(feature = "viewer")]
             Self::View(args) => view::run(args),
+            Self::Plan(args) => plan::run(args),
+            Self::Replay(args) => replay::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

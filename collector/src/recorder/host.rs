@@ -1,11 +1,29 @@
-//! The RAM that the process uses, for the timeline of events.
+//! The RAM that the process uses, and that the system has.
 
 use vramscope_shared::model::{Marker, Reading};
 
 /// The process's resident memory, where the system tells it.
 pub fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read("/proc/self/status").ok()?;
-    parse_resident(&String::from_utf8_lossy(&status))
+    figure_in("/proc/self/status", "VmRSS:")
+}
+
+/// The RAM that the system could give out without swapping, within the container's limit.
+pub fn available_bytes() -> Option<u64> {
+    let system = figure_in("/proc/meminfo", "MemAvailable:")?;
+    let in_group = || {
+        let reclaimable = figure_in("/sys/fs/cgroup/memory.stat", "inactive_file ").unwrap_or(0);
+        let used = figure_in("/sys/fs/cgroup/memory.current", "")?.saturating_sub(reclaimable);
+        Some(figure_in("/sys/fs/cgroup/memory.max", "")?.saturating_sub(used))
+    };
+    Some(system.min(in_group().unwrap_or(system)))
+}
+
+pub fn total_bytes() -> Option<u64> {
+    figure_in("/proc/meminfo", "MemTotal:")
+}
+
+fn figure_in(path: &str, key: &str) -> Option<u64> {
+    parse_figure(&String::from_utf8_lossy(&std::fs::read(path).ok()?), key)
 }
 
 /// A reading to log before `marker`, if that is an event with no RAM figure of its own.
@@ -16,16 +34,17 @@ pub(super) fn reading_for(marker: &Marker) -> Option<Marker> {
     Some(Marker::Reading(Reading { device, host_bytes, ..Reading::default() }))
 }
 
-fn parse_resident(status: &str) -> Option<u64> {
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-    line.trim().strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+fn parse_figure(text: &str, key: &str) -> Option<u64> {
+    let figure = text.lines().find_map(|line| line.strip_prefix(key))?.trim();
+    let (number, unit) = figure.strip_suffix(" kB").map_or((figure, 1), |number| (number, 1024));
+    number.parse::<u64>().ok()?.checked_mul(unit)
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn the_resident_size_is_in_kibibytes() {
-        assert_eq!(super::parse_resident("VmHWM:\t 9 kB\nVmRSS:\t    8 kB\n"), Some(8192));
-        assert_eq!(super::parse_resident("Name:\tpython\n"), None);
+        assert_eq!(super::parse_figure("VmHWM:\t 9 kB\nVmRSS:\t    8 kB\n", "VmRSS:"), Some(8192));
+        assert_eq!(super::parse_figure("Name:\tpython\n", "VmRSS:"), None);
     }
 }

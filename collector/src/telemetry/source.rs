@@ -33,6 +33,10 @@ impl Source {
         }
     }
 
+    pub fn other_process_bytes(&self) -> Option<u64> {
+        self.reading(true).ok()?.other_process_bytes
+    }
+
     /// `None` if no sensor answers.
     pub(super) fn sensors(&self) -> Option<Telemetry> {
         let sample = match &self.0 {

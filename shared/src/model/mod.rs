@@ -8,6 +8,7 @@ mod capture;
 mod category;
 mod header;
 mod ids;
+mod kind;
 mod marker;
 mod ownership;
 mod record;
@@ -22,6 +23,7 @@ pub use ids::{
     AllocationId, DeviceId, FrameId, LabelsId, MarkerId, OriginId, PlacementId, SegmentId, StackId,
     StringId,
 };
+pub use kind::Kind;
 pub use marker::{
     Exit, Holder, Marker, ModelAction, NoteLevel, OutOfMemory, PoolState, Reading, State,
     StateGroup, StateRole, Step, StepCounters, Telemetry,

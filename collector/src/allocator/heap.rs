@@ -1,0 +1,304 @@
+//! The state behind the allocator's lock: its blocks, their streams, and the graphs' pools.
+
+use rustc_hash::FxHashMap;
+use vramscope_shared::model::OriginId;
+
+use super::arena::{Arena, Place, SpanId};
+use super::journal::Journal;
+use super::supply::{Effort, Failure};
+use super::{Backend, BlockInfo, BlockState, Chunk, Fence, Kind, PoolId, Settings, Stats, Stream};
+use crate::recorder::Entry;
+
+type Filter = Box<dyn Fn(Stream) -> bool + Send>;
+
+pub struct Heap {
+    pub backend: Box<dyn Backend>,
+    pub settings: Settings,
+    pub stats: Stats,
+    pub journal: Option<Journal>,
+    pub arenas: Vec<Arena>,
+    pub spare: Vec<Chunk>,
+    pub blocks: FxHashMap<u64, Block>,
+    /// The graphs that use each pool. Its pages stay where they are while it is here.
+    pub pools: FxHashMap<PoolId, usize>,
+    /// The pools that graphs are being captured into, each with the test for its streams.
+    pub captures: Vec<(PoolId, Filter)>,
+    pub has_pre_allocated: bool,
+    arena_of: FxHashMap<Place, usize>,
+    /// The other streams that a live block is used on.
+    other_streams: FxHashMap<u64, Vec<Stream>>,
+    pending: Vec<(u64, Vec<Wait>)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub requested: u64,
+    pub size: u64,
+    pub home: Home,
+    pub is_pending: bool,
+    pub is_shared: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Home {
+    Arena(u32, SpanId),
+    Spill(Kind, Stream),
+}
+
+enum Wait {
+    Fence(Fence),
+    /// No fence may be set during a capture.
+    Unfenced(Stream),
+    /// Setting or asking the fence has failed, so only waiting for the whole device will tell.
+    Unknown,
+}
+
+impl Heap {
+    pub fn new(backend: Box<dyn Backend>, settings: Settings) -> Self {
+        Self {
+            backend,
+            settings,
+            stats: Stats::default(),
+            journal: None,
+            arenas: Vec::new(),
+            spare: Vec::new(),
+            blocks: FxHashMap::default(),
+            pools: FxHashMap::default(),
+            captures: Vec::new(),
+            has_pre_allocated: false,
+            arena_of: FxHashMap::default(),
+            other_streams: FxHashMap::default(),
+            pending: Vec::new(),
+        }
+    }
+
+    /// During a capture nothing may be waited for, asked about or unmapped.
+    #[inline]
+    pub fn is_capturing(&self) -> bool {
+        !self.captures.is_empty()
+    }
+
+    #[inline]
+    pub fn pool_for(&self, stream: Stream) -> Option<PoolId> {
+        self.captures.iter().rev().find(|(_, covers)| covers(stream)).map(|&(pool, _)| pool)
+    }
+
+    #[inline]
+    pub fn allocate(
+        &mut self,
+        requested: u64,
+        stream: Stream,
+        effort: Effort,
+        origin: Option<OriginId>,
+    ) -> Result<u64, Failure> {
+        if !self.has_pre_allocated {
+            self.pre_allocate(stream);
+        }
+        if !self.pending.is_empty() && !self.is_capturing() {
+            self.poll_pending();
+        }
+        let pool = self.pool_for(stream);
+        let hopeless = Failure::Short { bytes: requested };
+        let (kind, size) = self.settings.classify(requested, pool.is_some()).ok_or(hopeless)?;
+        let index = self.arena(Place { kind, stream, pool });
+        let id = match self.arenas[index].take(size) {
+            Some(id) => id,
+            None => self.take_from_new_region(index, size)?,
+        };
+        let span = self.arenas[index].span(id);
+        if !self.arenas[index].is_usable(span)
+            && let Err(failure) = self.back(index, span, effort)
+        {
+            self.arenas[index].give_back(id);
+            return Err(failure);
+        }
+        self.admit(span.address, requested, size, Home::Arena(index as u32, id), origin);
+        Ok(span.address)
+    }
+
+    #[inline]
+    pub fn admit(
+        &mut self,
+        address: u64,
+        requested: u64,
+        size: u64,
+        home: Home,
+        origin: Option<OriginId>,
+    ) {
+        let block = Block { requested, size, home, is_pending: false, is_shared: false };
+        self.blocks.insert(address, block);
+        let info = self.info(address, &block);
+        self.stats.blocks.add(1);
+        self.stats.requested_bytes.add(requested);
+        self.stats.allocated_bytes.add(size);
+        self.stats.kinds[info.kind as usize].used_bytes += size;
+        if let Some(journal) = &mut self.journal {
+            journal.allocated(info, origin);
+        }
+    }
+
+    #[inline]
+    pub fn free(&mut self, address: u64) -> bool {
+        let Some(block) = self.blocks.remove(&address) else { return false };
+        if block.is_pending {
+            self.blocks.insert(address, block);
+            return false;
+        }
+        self.stats.blocks.remove(1);
+        self.stats.requested_bytes.remove(block.requested);
+        self.stats.allocated_bytes.remove(block.size);
+        match block.home {
+            // Whatever its own stream does next comes after what it did with the block.
+            Home::Arena(index, id) if !block.is_shared => {
+                self.return_to_arena(index, id, block.size);
+                self.log(|device| Entry::Free(device, address));
+            }
+            _ => self.free_later(address, block),
+        }
+        true
+    }
+
+    pub fn record_stream(&mut self, address: u64, stream: Stream) {
+        let Some(&block) = self.blocks.get(&address).filter(|it| !it.is_pending) else { return };
+        if self.place_of(&block).stream != stream {
+            self.blocks.insert(address, Block { is_shared: true, ..block });
+            let streams = self.other_streams.entry(address).or_default();
+            if !streams.contains(&stream) {
+                streams.push(stream);
+            }
+        }
+    }
+
+    /// Waits for the device, after which every free has been passed. Says whether that worked.
+    pub fn settle(&mut self) -> bool {
+        if self.is_capturing() || self.backend.synchronize().is_err() {
+            return false;
+        }
+        for (address, waits) in std::mem::take(&mut self.pending) {
+            for wait in waits {
+                if let Wait::Fence(fence) = wait {
+                    self.backend.drop_fence(fence);
+                }
+            }
+            self.complete(address);
+        }
+        true
+    }
+
+    #[inline]
+    pub fn info(&self, address: u64, block: &Block) -> BlockInfo {
+        let Place { kind, stream, pool } = self.place_of(block);
+        let state = if block.is_pending { BlockState::Pending } else { BlockState::Live };
+        let Block { size, requested, .. } = *block;
+        BlockInfo { address, size, requested, state, kind, stream, pool }
+    }
+
+    #[inline]
+    pub fn arena(&mut self, place: Place) -> usize {
+        *self.arena_of.entry(place).or_insert_with(|| {
+            self.arenas.push(Arena::new(place, self.settings.chunk_size));
+            self.arenas.len() - 1
+        })
+    }
+
+    #[inline]
+    pub fn log(&mut self, entry: impl FnOnce(vramscope_shared::model::DeviceId) -> Entry) {
+        if let Some(journal) = &mut self.journal {
+            journal.log(entry);
+        }
+    }
+
+    #[inline]
+    fn place_of(&self, block: &Block) -> Place {
+        match block.home {
+            Home::Arena(index, _) => self.arenas[index as usize].place,
+            Home::Spill(kind, stream) => Place { kind, stream, pool: None },
+        }
+    }
+
+    #[inline]
+    fn return_to_arena(&mut self, index: u32, id: SpanId, size: u64) {
+        let arena = &mut self.arenas[index as usize];
+        arena.give_back(id);
+        self.stats.kinds[arena.place.kind as usize].used_bytes -= size;
+    }
+
+    #[cold]
+    fn free_later(&mut self, address: u64, block: Block) {
+        let mut streams = self.other_streams.remove(&address).unwrap_or_default();
+        if let Home::Spill(_, stream) = block.home {
+            streams.push(stream);
+        }
+        self.blocks.insert(address, Block { is_pending: true, ..block });
+        self.stats.pending_bytes += block.size;
+        self.pending.push((address, streams.into_iter().map(Wait::Unfenced).collect()));
+        self.log(|device| Entry::FreeRequested(device, address));
+        if !self.is_capturing() {
+            self.poll(self.pending.len() - 1);
+        }
+    }
+
+    /// A stream passes its fences in order, so the oldest are asked first and the rest left for later.
+    #[cold]
+    fn poll_pending(&mut self) {
+        const MOST_MISSES: usize = 4;
+        let mut index = 0;
+        while index < self.pending.len().min(MOST_MISSES) {
+            index += usize::from(!self.poll(index));
+        }
+    }
+
+    /// Completes a pending free if it can, and says whether it did.
+    fn poll(&mut self, index: usize) -> bool {
+        let (backend, (_, waits)) = (&mut self.backend, &mut self.pending[index]);
+        waits.retain_mut(|wait| {
+            if let Wait::Unfenced(stream) = *wait {
+                *wait = backend.fence(stream).map_or(Wait::Unknown, Wait::Fence);
+            }
+            let Wait::Fence(fence) = *wait else { return true };
+            let passed = backend.has_passed(fence);
+            if passed != Ok(false) {
+                backend.drop_fence(fence);
+                *wait = Wait::Unknown;
+            }
+            passed != Ok(true)
+        });
+        if !waits.is_empty() {
+            return false;
+        }
+        let (address, _) = self.pending.remove(index);
+        self.complete(address);
+        true
+    }
+
+    fn complete(&mut self, address: u64) {
+        let Some(&block) = self.blocks.get(&address) else { return };
+        match block.home {
+            Home::Arena(index, id) => self.return_to_arena(index, id, block.size),
+            Home::Spill(kind, _) => {
+                self.stats.driver_calls += 1;
+                if self.backend.free_spill(kind, address, block.size).is_err() {
+                    return self.pending.push((address, vec![Wait::Unknown]));
+                }
+                self.stats.kinds[kind as usize].used_bytes -= block.size;
+            }
+        }
+        self.blocks.remove(&address);
+        self.stats.pending_bytes -= block.size;
+        self.log(|device| Entry::FreeCompleted(device, address));
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        self.captures.clear();
+        self.pools.clear();
+        // The streams may be gone by now, so they get no fences; the whole device is waited for.
+        for (&address, block) in self.blocks.iter_mut().filter(|(_, block)| !block.is_pending) {
+            block.is_pending = true;
+            self.stats.pending_bytes += block.size;
+            self.pending.push((address, vec![Wait::Unknown]));
+        }
+        self.give_back_cache();
+    }
+}

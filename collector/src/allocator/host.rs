@@ -1,0 +1,167 @@
+//! The system's memory as a device: a chunk is a stretch of a memory file, and `mmap` places it.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+
+use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_NONE, c_int};
+use rustc_hash::FxHashMap;
+use vramscope_shared::model::Device;
+
+use super::{Backend, Chunk, Error, Kind, Memory};
+use crate::recorder::{available_bytes, total_bytes};
+
+/// That of a GPU, so that the two behave alike.
+const GRANULARITY: u64 = 2 << 20;
+const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+const NOTHING: c_int = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+
+pub struct HostBackend {
+    /// Made when it is needed, and so anew after a fork.
+    file: Option<File>,
+    /// A chunk is an offset in the file. These are the ones that were given back, and the next new one.
+    vacant: Vec<u64>,
+    end: u64,
+    /// The mappings of the present file: by address, their size and chunk.
+    shared: FxHashMap<u64, (u64, Chunk)>,
+}
+
+impl HostBackend {
+    pub fn new() -> Result<Self, Error> {
+        let mut backend =
+            Self { file: None, vacant: Vec::new(), end: 0, shared: Default::default() };
+        backend.file().map_err(|error| Error::Unavailable(error.to_string()))?;
+        Ok(backend)
+    }
+
+    fn file(&mut self) -> Result<&File, Error> {
+        let file = match self.file.take() {
+            Some(file) => file,
+            // SAFETY: the name is a C string, and a new descriptor has no other owner.
+            None => match unsafe { libc::memfd_create(c"vramscope".as_ptr(), libc::MFD_CLOEXEC) } {
+                -1 => return Err(failure("memfd_create", &io::Error::last_os_error())),
+                descriptor => unsafe { File::from_raw_fd(descriptor) },
+            },
+        };
+        Ok(self.file.insert(file))
+    }
+}
+
+fn failure(call: &'static str, error: &io::Error) -> Error {
+    let is_full = matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::ENOSPC | libc::EFBIG));
+    Error::Driver { call, cause: error.to_string(), is_full }
+}
+
+/// # Safety
+/// With `MAP_FIXED`, the range must be the caller's.
+unsafe fn mmap(
+    (address, size): (u64, u64),
+    access: c_int,
+    flags: c_int,
+    (descriptor, offset): (c_int, u64),
+) -> Result<u64, Error> {
+    // SAFETY: passed on to the caller.
+    match unsafe { libc::mmap(address as _, size as _, access, flags, descriptor, offset as _) } {
+        libc::MAP_FAILED => Err(failure("mmap", &io::Error::last_os_error())),
+        address => Ok(address as u64),
+    }
+}
+
+/// # Safety
+/// The range must be the caller's, and not in use.
+unsafe fn munmap(address: u64, size: u64) -> Result<(), Error> {
+    // SAFETY: passed on to the caller.
+    match unsafe { libc::munmap(address as _, size as _) } {
+        0 => Ok(()),
+        _ => Err(failure("munmap", &io::Error::last_os_error())),
+    }
+}
+
+// SAFETY: the kernel hands out the ranges, and a mapped chunk is ordinary memory.
+unsafe impl Backend for HostBackend {
+    fn device(&self) -> Device {
+        Device { capacity_bytes: total_bytes(), ..Device::new("cpu") }
+    }
+
+    fn granularity(&self) -> u64 {
+        GRANULARITY
+    }
+
+    /// Pages count only once they are written, so the system alone says when it is full.
+    fn memory(&mut self) -> Result<Memory, Error> {
+        let total = total_bytes().unwrap_or(u64::MAX);
+        Ok(Memory { free: available_bytes().unwrap_or(total), total })
+    }
+
+    fn reserve(&mut self, size: u64) -> Result<u64, Error> {
+        // SAFETY: the kernel picks the place.
+        unsafe { mmap((0, size), PROT_NONE, NOTHING, (-1, 0)) }
+    }
+
+    fn unreserve(&mut self, address: u64, size: u64) -> Result<(), Error> {
+        // SAFETY: the allocator gives back only a range that it reserved, and has emptied.
+        unsafe { munmap(address, size) }
+    }
+
+    fn create(&mut self, size: u64) -> Result<Chunk, Error> {
+        Ok(Chunk(self.vacant.pop().unwrap_or_else(|| {
+            self.end += size;
+            self.end - size
+        })))
+    }
+
+    fn destroy(&mut self, chunk: Chunk, size: u64) -> Result<(), Error> {
+        let punch = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+        // SAFETY: the file is open, and the chunk is mapped nowhere.
+        let fails = |it: &File| unsafe { libc::fallocate(it.as_raw_fd(), punch, chunk.0 as _, size as _) } != 0;
+        if self.file.as_ref().is_some_and(fails) {
+            return Err(failure("fallocate", &io::Error::last_os_error()));
+        }
+        self.vacant.push(chunk.0);
+        Ok(())
+    }
+
+    fn map(&mut self, address: u64, size: u64, chunk: Chunk) -> Result<(), Error> {
+        let end = self.end;
+        let file = self.file()?;
+        file.set_len(end).map_err(|error| failure("ftruncate", &error))?;
+        let source = (file.as_raw_fd(), chunk.0);
+        // SAFETY: the allocator maps only into its own ranges, where nothing is mapped.
+        unsafe { mmap((address, size), READ_WRITE, MAP_SHARED | MAP_FIXED, source) }?;
+        self.shared.insert(address, (size, chunk));
+        Ok(())
+    }
+
+    fn unmap(&mut self, address: u64, size: u64) -> Result<(), Error> {
+        // SAFETY: no block lies there. The addresses stay reserved.
+        unsafe { mmap((address, size), PROT_NONE, NOTHING | MAP_FIXED, (-1, 0)) }?;
+        self.shared.remove(&address);
+        Ok(())
+    }
+
+    fn allocate_spill(&mut self, _: Kind, size: u64) -> Result<u64, Error> {
+        // SAFETY: the kernel picks the place.
+        unsafe { mmap((0, size), READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, (-1, 0)) }
+    }
+
+    fn free_spill(&mut self, _: Kind, address: u64, size: u64) -> Result<(), Error> {
+        // SAFETY: the block has been freed.
+        unsafe { munmap(address, size) }
+    }
+
+    fn is_host_memory(&self) -> bool {
+        true
+    }
+
+    /// Turns each mapping into a private one with the same bytes, and leaves the file, which from
+    /// then on nobody writes to. Both processes put later chunks in files of their own.
+    fn before_fork(&mut self) {
+        let Some(file) = self.file.take() else { return };
+        for (address, (size, chunk)) in self.shared.drain() {
+            let (flags, source) =
+                (MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, (file.as_raw_fd(), chunk.0));
+            // SAFETY: the same bytes appear at the same addresses, in one step.
+            let _ = unsafe { mmap((address, size), READ_WRITE, flags, source) };
+        }
+    }
+}
