@@ -4,6 +4,7 @@
 //! the hooks run no Python: [`stacks`] reads the thread's frames in place, and [`thread`] holds what
 //! was noted for it earlier, while it had the GIL.
 
+mod allocator;
 mod cpython;
 mod labels;
 mod linker;
@@ -24,6 +25,11 @@ mod native {
 
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::allocator::{
+        allocator_blocks, allocator_stats, on_out_of_memory, on_pressure, pluggable_hooks,
+        report_allocations, serve_cpu, serve_cuda,
+    };
     #[pymodule_export]
     use crate::cpython::learn_frame_layout;
     #[pymodule_export]

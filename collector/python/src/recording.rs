@@ -12,6 +12,7 @@ use vramscope::recorder::{Entry, OutputError, PhaseToken};
 use vramscope::recorder::{LogOptions, standard_error};
 use vramscope_shared::model::{Exit, Header, LabelKey, Marker, NoteLevel, Settings, Step};
 
+use crate::allocator::Host;
 use crate::modules::{Running, text};
 use crate::reports;
 use crate::session::Session;
@@ -59,6 +60,7 @@ impl Recording {
         let command = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let simulation = serde_json::from_str(simulation)
             .map_err(|error| PyValueError::new_err(error.to_string()))?;
+        self.0.cpu();
         let settings = Settings { allocator, ..Settings::default() };
         let header = Header { command, libraries, rank, settings, simulation, ..Header::default() };
         self.0.recorder.open(&path, header).map(OsString::from).map_err(|error| match error {
@@ -232,9 +234,13 @@ impl Recording {
 
     /// Takes in a CPU tensor that was there already.
     fn hold_cpu(&self, address: u64, size: u64) {
+        // The tracking allocator reports its own.
+        if Host::installed().is_some_and(|host| host.allocator.block_at(address).is_some()) {
+            return;
+        }
         self.log(|session| {
             let origin = session.recorder.lists(size).then(|| session.unknown_origin());
-            Some(Entry::Held(session.cpu, session.cpu_block(address, size, origin)))
+            Some(Entry::Held(session.cpu().0, session.cpu_block(address, size, origin)))
         });
     }
 
@@ -242,12 +248,12 @@ impl Recording {
     fn allocate_cpu(&self, address: u64, size: u64) {
         self.log(|session| {
             let block = session.cpu_block(address, size, session.origin_of(size));
-            Some(Entry::Alloc(session.cpu, block))
+            Some(Entry::Alloc(session.cpu().0, block))
         });
     }
 
     fn free_cpu(&self, address: u64) {
-        self.log(|session| Some(Entry::Free(session.cpu, address)));
+        self.log(|session| Some(Entry::Free(session.cpu().0, address)));
     }
 
     /// For the public route, which sees modules through PyTorch's hooks.

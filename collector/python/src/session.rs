@@ -8,6 +8,7 @@ use vramscope::recorder::Recorder;
 use vramscope::telemetry::Monitor;
 use vramscope_shared::model::{Device, DeviceId, Placement, PlacementId, Settings};
 
+use crate::allocator::Host;
 use crate::labels::Labeller;
 use crate::modules::{FirstRuns, ModuleNames};
 use crate::stacks::KnownCode;
@@ -20,8 +21,7 @@ static CURRENT: AtomicPtr<Session> = AtomicPtr::new(std::ptr::null_mut());
 /// it. Ending it empties it, which leaves a few kilobytes.
 pub struct Session {
     pub recorder: Recorder,
-    pub cpu: DeviceId,
-    pub cpu_placement: PlacementId,
+    cpu: OnceLock<(DeviceId, PlacementId)>,
     /// Set once the CPU hooks have passed their check.
     pub native_cpu: AtomicBool,
     pub code: KnownCode,
@@ -38,13 +38,10 @@ impl Session {
     pub fn begin(settings: Settings) -> &'static Self {
         leave_behind_at_fork();
         let recorder = Recorder::new(settings);
-        let cpu = recorder.tables().devices.intern(Device::new("cpu"));
-        let cpu_placement = recorder.tables().placements.intern(Placement::on(cpu));
         let session = Box::leak(Box::new(Self {
             monitor: Monitor::new(recorder.clone()),
             recorder,
-            cpu,
-            cpu_placement,
+            cpu: OnceLock::new(),
             native_cpu: AtomicBool::new(false),
             code: KnownCode::default(),
             modules: ModuleNames::default(),
@@ -61,6 +58,17 @@ impl Session {
     pub fn current() -> Option<&'static Self> {
         // SAFETY: the pointer is null or comes from `Box::leak`.
         unsafe { CURRENT.load(Ordering::Acquire).as_ref() }.filter(|it| it.recorder.is_active())
+    }
+
+    /// Described as late as can be, since the tracking allocator may yet come to serve it.
+    #[inline]
+    pub fn cpu(&self) -> (DeviceId, PlacementId) {
+        *self.cpu.get_or_init(|| {
+            let served = Host::installed().map(|host| host.allocator.device().clone());
+            let mut tables = self.recorder.tables();
+            let cpu = tables.devices.intern(served.unwrap_or_else(|| Device::new("cpu")));
+            (cpu, tables.placements.intern(Placement::on(cpu)))
+        })
     }
 
     /// Runs a hook's work on the current session. A fault in it ends the recording, not the program.

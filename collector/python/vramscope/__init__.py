@@ -8,6 +8,7 @@
 While nothing records, the marking calls do nothing, so they can stay in a program.
 """
 
+from ._allocator import install, on_pressure
 from ._control import active, record, start, stop
 from ._launch import follow_parent as _follow_parent
 from ._marks import mark, name_models, phase, release, reset, tag, tag_tensor
@@ -18,9 +19,11 @@ from ._steps import next_run, step, watch_steps
 __all__ = [
     "__version__",
     "active",
+    "install",
     "mark",
     "name_models",
     "next_run",
+    "on_pressure",
     "phase",
     "record",
     "release",

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from . import _ending, _native, _ranks, _session
+from . import _allocator, _ending, _native, _ranks, _session
 from ._session import Request, Session
 
 _DATA_LOADER = "torch.utils.data.dataloader"
@@ -120,6 +120,8 @@ def begin(request: Any, is_first: bool) -> None:
 
         _dry_run.begin(_session.simulation)
         _ending.watch_spawned()
+    if (settings := request.get("allocator")) is not None:
+        _allocator.install_with_torch(settings["limit"], settings["spill"])
     if request.get("capture", True) and _session.current is None:
         # A rank that the program gives itself does not change the name that the user chose.
         _launch(request, (lambda: rank_at_start) if is_first else _ranks.unclaimed)

@@ -63,6 +63,8 @@ class Session:
         self.path: str | None = None
         self.is_waiting = False
         """True in a child that is not recorded, though it may come to be."""
+        self.watches_cpu = False
+        """True once the native hooks report CPU tensors."""
         self.cleanups = contextlib.ExitStack()
         self.is_tracing: Callable[[], bool] = lambda: False
         """Whether `torch.compile` is reading the caller rather than running it."""

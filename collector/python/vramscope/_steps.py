@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from . import _session
+from . import _allocator, _session
 from ._marks import _recording
 
 _SUCCESSION = 10
@@ -120,7 +120,7 @@ def _retries() -> dict[str, int]:
     retries = {}
     for index in _used_gpus():
         cuda, device = sys.modules["torch"].cuda, f"cuda:{index}"
-        if cuda.get_allocator_backend() == "native":
+        if cuda.get_allocator_backend() == "native" or _allocator.serves == "cuda":
             total = cuda.memory_stats_as_nested_dict(index)["num_alloc_retries"]
             if total < _earlier_retries.get(device, 0):
                 # The program has cleared PyTorch's counters.

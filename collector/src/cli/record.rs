@@ -5,12 +5,12 @@ mod summary;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use vramscope_shared::units::parse_size;
 
 use super::output;
 use crate::dry_run::{Card, DryRun, MAX_GPUS};
-use crate::launch::{self, Request};
+use crate::launch::{self, AllocatorRequest, Request};
 use crate::recorder::{LogLevel, check_output};
 
 const EXAMPLES: &str = "\
@@ -18,11 +18,21 @@ Examples:
   vramscope record -- python train.py
   vramscope record -o big.vram --min-size 1MiB -- python -m my_package.train --epochs 1
   vramscope record --log peaks -- python train.py
-  vramscope record --dry-run rtx4090 -- python train.py";
+  vramscope record --dry-run rtx4090 -- python train.py
+  vramscope record --allocator vmm --limit 8GiB -- python train.py";
 
 const DRY_RUN: &str = "Dry run";
+const ALLOCATOR: &str = "Allocator";
 
-/// Run a Python program, unchanged, and record its memory
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum AllocatorChoice {
+    /// PyTorch's own, which is only watched
+    Torch,
+    /// vramscope's, which remaps free memory, and so fits more into the same card
+    Vmm,
+}
+
+/// Run a Python program, unchanged, or one that embeds vramscope, and record its memory
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -45,6 +55,18 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = parse_size)]
     #[arg(requires = "log")]
     log_step: u64,
+    /// Only run the program, with --dry-run or --allocator vmm, and record nothing
+    #[arg(long)]
+    no_capture: bool,
+    /// The allocator that PyTorch takes its memory from
+    #[arg(long, value_name = "NAME", default_value = "torch", help_heading = ALLOCATOR)]
+    allocator: AllocatorChoice,
+    /// Take at most this much of each device, as on a smaller card
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = ALLOCATOR)]
+    limit: Option<u64>,
+    /// Put what does not fit in host memory, rather than fail
+    #[arg(long, help_heading = ALLOCATOR)]
+    spill: bool,
     /// Run on a simulated GPU: a size such as 24GiB, or a card such as rtx4090, a100-80 or h100
     #[arg(long, value_name = "SIZE|GPU", help_heading = DRY_RUN)]
     dry_run: Option<Card>,
@@ -60,15 +82,29 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", requires = "dry_run", help_heading = DRY_RUN)]
     #[arg(value_parser = parse_size)]
     overhead: Option<u64>,
-    /// Only run the program on the simulated GPU, and record nothing
-    #[arg(long, requires = "dry_run", help_heading = DRY_RUN)]
-    no_capture: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
+impl Args {
+    fn allocator(&self) -> anyhow::Result<Option<AllocatorRequest>> {
+        let Self { limit, spill, .. } = *self;
+        if self.allocator == AllocatorChoice::Vmm {
+            ensure!(limit != Some(0), "--limit must be more than 0 bytes");
+            return Ok(Some(AllocatorRequest { limit, spill }));
+        }
+        ensure!(limit.is_none(), "--limit needs --allocator vmm");
+        ensure!(!spill, "--spill needs --allocator vmm");
+        let has_a_use = !self.no_capture || self.dry_run.is_some();
+        ensure!(has_a_use, "--no-capture needs --dry-run or --allocator vmm");
+        Ok(None)
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<u8> {
+    let allocator = args.allocator()?;
+    let may_refuse = allocator.is_some() || args.dry_run.is_some();
     let (program, arguments) = args.command.split_first().context("no command was given")?;
     let dry_run = args
         .dry_run
@@ -85,6 +121,7 @@ pub fn run(args: Args) -> anyhow::Result<u8> {
         log: args.log,
         log_step: args.log_step,
         capture: !args.no_capture,
+        allocator,
     };
     let outcome = launch::run(program, arguments, &request, dry_run.as_ref())?;
     if outcome.captures.is_empty() {
@@ -94,13 +131,13 @@ pub fn run(args: Args) -> anyhow::Result<u8> {
                  vramscope's source folder or wheel: {python} -m pip install FOLDER_OR_WHEEL"
             );
         }
-        // Status 2 is how the program's side refuses a dry run, after saying why.
-        if args.no_capture || (dry_run.is_some() && outcome.status == 2) {
+        // Status 2 is how the program's side refuses a dry run or the allocator, after saying why.
+        if args.no_capture || (may_refuse && outcome.status == 2) {
             return Ok(outcome.status);
         }
         output::message(
             "nothing was recorded: the command started no Python that imported torch, or started \
-             it with -I, -E or -S",
+             it with -I, -E or -S, and no program that calls vramscope from Rust or C",
         );
     }
     summary::conclude(&request.output, &outcome.captures, outcome.status);

@@ -26,8 +26,16 @@ pub struct Request {
     pub max_stacks_per_s: u32,
     pub log: Option<LogLevel>,
     pub log_step: u64,
-    /// False when the program is only to be run on the simulated GPU.
+    /// False when the program is only to be run, on the simulated GPU or the tracking allocator.
     pub capture: bool,
+    /// Set where the tracking allocator is to replace PyTorch's.
+    pub allocator: Option<AllocatorRequest>,
+}
+
+#[derive(Serialize)]
+pub struct AllocatorRequest {
+    pub limit: Option<u64>,
+    pub spill: bool,
 }
 
 #[derive(Serialize)]

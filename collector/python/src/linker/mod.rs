@@ -22,6 +22,7 @@ use std::sync::OnceLock;
 pub use elf::{global_symbol, symbol, virtual_methods};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
 pub struct Symbol(NonZeroUsize);
 
 impl Symbol {

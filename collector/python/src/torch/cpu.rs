@@ -1,4 +1,5 @@
-//! CPU tensors, by standing in for `c10::alloc_cpu` and `c10::free_cpu`.
+//! CPU tensors, by standing in for `c10::alloc_cpu` and `c10::free_cpu`. The hooks pass each call on
+//! to PyTorch, or to the tracking allocator where that serves the CPU.
 
 use std::cell::{Cell, RefCell};
 use std::num::NonZeroU64;
@@ -8,6 +9,7 @@ use pyo3::prelude::*;
 use vramscope::recorder::Entry;
 use vramscope_shared::model::{Block, Marker, OriginId, OutOfMemory};
 
+use crate::allocator::Host;
 use crate::linker;
 use crate::session::Session;
 
@@ -49,7 +51,7 @@ impl Session {
     /// The CPU allocator adds no padding that PyTorch counts.
     #[inline]
     pub fn cpu_block(&self, address: u64, size: u64, origin: Option<OriginId>) -> Block {
-        let (allocated, placement) = (NonZeroU64::new(size), self.cpu_placement);
+        let (allocated, placement) = (NonZeroU64::new(size), self.cpu().1);
         Block { size, allocated, address, placement, origin }
     }
 
@@ -64,9 +66,13 @@ fn report(address: usize, size: usize, entry: impl FnOnce(&Session) -> Entry) {
     let log =
         |session: &Session| session.watches_cpu().then(|| session.recorder.log(entry(session)));
     if Session::hook(log).flatten().is_none() {
-        let _ = PROBE
-            .try_with(|probe| probe.borrow_mut().as_mut().map(|seen| seen.push((address, size))));
+        tell_probe(address, size);
     }
+}
+
+#[inline]
+fn tell_probe(address: usize, size: usize) {
+    _ = PROBE.try_with(|probe| probe.borrow_mut().as_mut().map(|seen| seen.push((address, size))));
 }
 
 /// Dropped only when PyTorch's exception passes through.
@@ -87,6 +93,11 @@ impl Drop for Refusal {
 }
 
 unsafe extern "C-unwind" fn allocate(size: usize) -> usize {
+    if let Some(host) = Host::installed() {
+        let address = host.allocate(size as u64) as usize;
+        tell_probe(address, size);
+        return address;
+    }
     let refusal = Refusal(size as u64);
     // SAFETY: the call that PyTorch meant to make.
     let address = ALLOCATE.get().map_or(0, |allocate| unsafe { allocate(size) });
@@ -94,15 +105,19 @@ unsafe extern "C-unwind" fn allocate(size: usize) -> usize {
     if address != 0 && !MUTED.get() {
         report(address, size, |session| {
             let origin = session.origin_of(size as u64);
-            Entry::Alloc(session.cpu, session.cpu_block(address as u64, size as u64, origin))
+            Entry::Alloc(session.cpu().0, session.cpu_block(address as u64, size as u64, origin))
         });
     }
     address
 }
 
 unsafe extern "C-unwind" fn free(address: usize) {
+    // A tensor from before the allocator was installed is PyTorch's to free.
+    if address != 0 && Host::installed().is_some_and(|host| host.allocator.free(address as u64)) {
+        return tell_probe(address, 0);
+    }
     if address != 0 {
-        report(address, 0, |session| Entry::Free(session.cpu, address as u64));
+        report(address, 0, |session| Entry::Free(session.cpu().0, address as u64));
     }
     if let Some(free) = FREE.get() {
         // SAFETY: the call that PyTorch meant to make.

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .. import _native
+from .. import _allocator, _native
 from .._session import Session
 from .._storages import all_storages
 
@@ -30,6 +30,9 @@ def attach(session: Session, native: bool) -> None:
         attach_by_dispatch(session)
         return
     session.native.watch_cpu()
+    session.watches_cpu = True
+    if _allocator.serves == "cpu":
+        _allocator.report_to(session)
     for storage in all_storages():
         if storage.device.type == "cpu" and probed[1](storage):
             session.native.hold_cpu(storage.data_ptr(), storage.nbytes())

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import torch
 
-from .. import _native, _ranks, _session
+from .. import _allocator, _native, _ranks, _session
 from .._session import Session
 from .._storages import all_storages
 from .cuda_history import History
@@ -32,7 +32,9 @@ def _choose_route(session: Session, native: bool) -> None:
     backend = torch.cuda.get_allocator_backend()
     caches = backend == "native" and _is_caching()
     gpus = _native.Gpus(session.native, devices, caches)
-    if not caches:
+    if _allocator.serves == "cuda":
+        _allocator.report_to(session)
+    elif not caches:
         _attach_to_runtime(session, gpus, native, backend)
     elif not (native and _attach_to_allocator(gpus)):
         session.warn(

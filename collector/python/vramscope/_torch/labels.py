@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .. import _native
+from .. import _allocator, _native
 from .._session import Session
 from .._storages import storages_in
 from . import optimizers
@@ -61,7 +61,7 @@ def _describe(tensor: Any, gradient: bool) -> list[tuple[int, int, list[int], st
 
 @functools.cache
 def _observe_ooms() -> None:
-    """Once, since an observer cannot be taken off. Only PyTorch's default allocator has any."""
-    if torch.cuda.get_allocator_backend() == "native":
+    """Once, since an observer cannot be taken off. Other allocators than these two have none."""
+    if torch.cuda.get_allocator_backend() == "native" or _allocator.serves == "cuda":
         with contextlib.suppress(RuntimeError):
             torch._C._cuda_attach_out_of_memory_observer(_census.out_of_memory)

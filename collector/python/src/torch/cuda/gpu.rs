@@ -27,6 +27,10 @@ pub fn take_oom_count() -> u32 {
     OOMS.take()
 }
 
+pub fn count_oom() {
+    OOMS.set(OOMS.get().saturating_add(1));
+}
+
 /// PyTorch's id of a pool. `(0, 0)` is the default one.
 pub type Pool = (u64, u64);
 
@@ -97,13 +101,17 @@ impl Gpu {
 
     #[inline]
     pub fn id(&mut self, session: &Session) -> DeviceId {
-        *self.id.get_or_insert_with(|| {
-            if let Some(source) = self.sensors.take() {
-                let (id, shared_memory) = (self.info.id.clone(), self.shared_memory);
-                session.monitor.watch(telemetry::Gpu { id, source, shared_memory });
-            }
-            session.recorder.tables().devices.intern(self.info.clone())
+        self.id.unwrap_or_else(|| {
+            self.watch_sensors(session);
+            *self.id.insert(session.recorder.tables().devices.intern(self.info.clone()))
         })
+    }
+
+    pub fn watch_sensors(&mut self, session: &Session) {
+        if let Some(source) = self.sensors.take() {
+            let (id, shared_memory) = (self.info.id.clone(), self.shared_memory);
+            session.monitor.watch(telemetry::Gpu { id, source, shared_memory });
+        }
     }
 
     pub fn share_of_capacity(&self, share: f64) -> Option<u64> {
@@ -169,7 +177,7 @@ impl Gpu {
 
     /// Returns once the event is on the disk, since the program may not live much longer.
     pub fn out_of_memory(&mut self, session: &Session, oom: OutOfMemory) {
-        OOMS.set(OOMS.get().saturating_add(1));
+        count_oom();
         self.id(session);
         self.log_new_segments(session);
         session.monitor.read_fully();

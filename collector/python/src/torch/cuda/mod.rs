@@ -13,10 +13,10 @@ mod tracker;
 
 use std::sync::{Mutex, MutexGuard};
 
-pub use gpu::take_oom_count;
+pub use gpu::{count_oom, take_oom_count};
 pub use handle::Gpus;
 pub use runtime::hook_cuda_runtime;
-pub use tracker::hook_cuda_allocator;
+pub use tracker::{Allocator as CudaAllocator, hook_cuda_allocator};
 use vramscope::recorder::lock;
 
 use self::gpu::Gpu;
@@ -26,6 +26,13 @@ use crate::session::Session;
 pub struct GpuBooks(Box<[Mutex<Gpu>]>);
 
 impl Session {
+    /// For a GPU whose events come from the tracking allocator, and so pass these books by.
+    pub fn watch_sensors(&self, index: usize) {
+        if let Some(mut gpu) = self.gpu(index) {
+            gpu.watch_sensors(self);
+        }
+    }
+
     #[inline]
     fn gpu(&self, index: impl TryInto<usize>) -> Option<MutexGuard<'_, Gpu>> {
         self.gpus.get()?.0.get(index.try_into().ok()?).map(lock)

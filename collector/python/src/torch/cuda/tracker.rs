@@ -100,7 +100,7 @@ pub fn hook_cuda_allocator(py: Python, traces_name_pools: bool) -> bool {
 pub struct Allocator(pub usize);
 
 impl Allocator {
-    fn find() -> Option<Self> {
+    pub fn find() -> Option<Self> {
         let name = c"_ZN3c104cuda20CUDACachingAllocator9allocatorE";
         // SAFETY: the symbol is a pointer to the allocator.
         let object = unsafe { *linker::symbol(c"libc10_cuda.so", name)?.cast::<*const usize>() };
@@ -110,12 +110,32 @@ impl Allocator {
     /// The address of a virtual method's slot. Its position moves between versions, and this class's
     /// methods have no symbols, so it is looked up in the table of a sibling class whose methods do.
     pub fn slot(&self, mangled_method: &str) -> Option<usize> {
-        let sibling = c"_ZTVN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocatorE";
-        let methods = linker::virtual_methods(c"libtorch_python.so", sibling)?;
-        let position = methods.iter().position(|name| name.contains(mangled_method))?;
+        let position =
+            pluggable_methods()?.iter().position(|name| name.contains(mangled_method))?;
         // SAFETY: a polymorphic object begins with the address of its table.
         Some(unsafe { *(self.0 as *const usize) } + position * size_of::<usize>())
     }
+
+    /// Gives the object a copy of its class's table, whose slots can be written.
+    ///
+    /// # Safety
+    /// It must be a `CUDAPluggableAllocator` that no thread is using.
+    pub unsafe fn own_its_table(&self) -> Option<()> {
+        /// The offset to the whole object, and the type information.
+        const HEADER_WORDS: usize = 2;
+        let (table, words) = (self.0 as *mut *mut usize, HEADER_WORDS + pluggable_methods()?.len());
+        // SAFETY: that class's table has so many words, and the copy is never freed.
+        unsafe {
+            let copy = std::slice::from_raw_parts((*table).sub(HEADER_WORDS), words).to_vec();
+            *table = copy.leak().as_mut_ptr().add(HEADER_WORDS);
+        }
+        Some(())
+    }
+}
+
+fn pluggable_methods() -> Option<Vec<String>> {
+    let table = c"_ZTVN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocatorE";
+    linker::virtual_methods(c"libtorch_python.so", table)
 }
 
 unsafe extern "C-unwind" fn trace(_: *const Callback, trace: *const Trace) {

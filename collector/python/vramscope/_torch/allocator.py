@@ -1,0 +1,90 @@
+"""Replaces PyTorch's allocator, and mends the functions that a pluggable one leaves broken."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn
+
+import torch
+
+from .. import _native
+from .._imports import when_imported
+from . import allocator_figures
+
+
+def replace(limit: int | None, spill: bool) -> Literal["cuda", "cpu"]:
+    """Returns the kind of tensors that it now serves."""
+    # Unlike `is_available`, this asks NVML, and so leaves the program free to fork.
+    if not torch.cuda.is_initialized() and torch.cuda.device_count() == 0:
+        _native.serve_cpu(limit, spill)
+        return "cpu"
+    _check_replaceable()
+    allocate, free, hooks = _native.pluggable_hooks(limit, spill)
+    handle = torch._C._cuda_customAllocator(allocate, free)
+    for setter, address in hooks.items():
+        getattr(handle, setter)(address)
+    torch._C._cuda_changeCurrentAllocator(handle)
+    _native.serve_cuda(handle)
+    _redirect_functions()
+    when_imported("torch._inductor.config", _avoid_graph_trees)
+    return "cuda"
+
+
+def _check_replaceable() -> None:
+    if torch.version.hip:
+        raise RuntimeError("vramscope's allocator needs CUDA, and this PyTorch is built for ROCm")
+    if torch.cuda.is_initialized():
+        raise RuntimeError(
+            "it is too late to install vramscope's allocator, since CUDA has started: call "
+            "vramscope.install() before the first use of CUDA, or run the program with "
+            "`vramscope record --allocator vmm`"
+        )
+    if torch.cuda.get_allocator_backend() == "pluggable":
+        raise RuntimeError("vramscope's allocator cannot be installed over another pluggable one")
+
+
+def _redirect_functions() -> None:
+    replacements: dict[str, Callable[..., Any]] = {
+        "_cuda_memoryStats": allocator_figures.stats,
+        "_accelerator_getDeviceStats": allocator_figures.stats,
+        "_cuda_memorySnapshot": allocator_figures.snapshot,
+        "_cuda_attach_out_of_memory_observer": _native.on_out_of_memory,
+        "_cuda_record_memory_history": _keep_no_history,
+        "_cuda_record_memory_history_legacy": _keep_no_history,
+        "_cuda_isHistoryEnabled": lambda: False,
+        "_cuda_changeCurrentAllocator": _refusal("PyTorch's allocator cannot be changed again"),
+    }
+    for name, replacement in replacements.items():
+        if hasattr(torch._C, name):
+            setattr(torch._C, name, replacement)
+    torch.UntypedStorage._share_cuda_ = _refusal(  # type: ignore[method-assign]
+        "a CUDA tensor cannot be shared with another process (send a CPU copy)"
+    )
+
+
+def _refusal(what: str) -> Callable[..., NoReturn]:
+    def refuse(*_args: object, **_kwargs: object) -> NoReturn:
+        raise RuntimeError(f"with vramscope's allocator, {what}")
+
+    return refuse
+
+
+def _keep_no_history(enabled: object, *_args: object, **_kwargs: object) -> None:
+    if enabled:
+        warnings.warn(
+            "With vramscope's allocator, snapshots have no history or stacks. "
+            "`vramscope record` captures both.",
+            stacklevel=2,
+        )
+
+
+def _avoid_graph_trees() -> None:
+    """They save and restore the state of PyTorch's allocator. Plain graphs take their place."""
+    config: Any = sys.modules["torch._inductor.config"]
+    entry = config._config.get("triton.cudagraph_trees")
+    # An assignment holds for one thread only, in the versions that have such entries.
+    if hasattr(entry, "default"):
+        entry.default = False
+    config.triton.cudagraph_trees = False
