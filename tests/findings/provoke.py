@@ -4,9 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
-import subprocess
 import time
-from pathlib import Path
 
 import torch
 import torch._dynamo  # Once, rather than for each child's optimizer.
@@ -52,15 +50,8 @@ def under_limit():
 
 
 def beside_neighbour(mib):
-    """The simulated GPU knows one process, so this one takes the other's memory for it."""
-    simulator = os.environ["LD_PRELOAD"].replace(":", " ").split()[0]
-    source, library = Path(__file__).with_name("neighbour.c"), Path("neighbour.so").resolve()
-    flags = [f"-DNEIGHBOUR_BYTES={mib * MIB}", "-Wl,-soname,libnvidia-ml.so.1,--no-as-needed"]
-    subprocess.run(["cc", "-shared", "-fPIC", *flags, source, simulator, "-o", library], check=True)
-    ctypes.CDLL(library)
+    assert ctypes.CDLL(None).vramscope_sim_set_others(0, ctypes.c_uint64(mib * MIB)) == 0
     take(1)
-    address = ctypes.c_void_p()
-    assert ctypes.CDLL(None).cudaMalloc(ctypes.byref(address), ctypes.c_size_t(mib * MIB)) == 0
     take(1000)
 
 

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import memory_scenarios
 import model_scenarios
+import strict_scenarios
 import system_scenarios
 
-SCENARIOS = {**vars(memory_scenarios), **vars(model_scenarios), **vars(system_scenarios)}
+MODULES = [memory_scenarios, model_scenarios, strict_scenarios, system_scenarios]
+SCENARIOS = {name: value for module in MODULES for name, value in vars(module).items()}
 
 
 def run(label, name, variables):

@@ -7,6 +7,7 @@ mod address_space;
 pub mod architecture;
 mod backlog;
 pub mod device;
+pub mod events;
 pub mod graphs;
 pub mod identity;
 pub mod kernels;
@@ -26,7 +27,8 @@ use crate::error::{Error, Result};
 use crate::refusal;
 use crate::settings::Settings;
 use memory::Memory;
-use streams::{Pace, Streams};
+use streams::Streams;
+use timeline::Pace;
 use violations::Violations;
 
 enum Cuda {

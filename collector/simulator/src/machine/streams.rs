@@ -1,14 +1,14 @@
-//! Streams and events.
+//! Streams, and when their work is done.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use super::backlog::{Backlog, Pending, Touch};
+use super::events::{Event, EventId};
 use super::graphs::{Capture, GraphId, Node};
-use super::timeline::{Point, Timeline};
+use super::timeline::{Pace, Point, Timeline};
 use super::work::{Job, Work};
 use crate::error::{Error, Result};
-use crate::settings::Settings;
 
 /// Handles are numbers that are never used twice, so a stale one is found out. Those below this
 /// stand for default streams.
@@ -24,25 +24,6 @@ const NON_BLOCKING: u32 = 1;
 
 /// How often a strict stream or event is "not ready" before it finishes.
 const POLLS: u32 = 3;
-
-/// When work counts as finished.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Pace {
-    #[default]
-    AtOnce,
-    WhenAwaited,
-    WhenAwaitedOrPolled,
-}
-
-impl Pace {
-    pub fn of(settings: &Settings) -> Self {
-        match (settings.late_streams, settings.strict) {
-            (true, _) => Self::WhenAwaited,
-            (false, true) => Self::WhenAwaitedOrPolled,
-            (false, false) => Self::AtOnce,
-        }
-    }
-}
 
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,10 +48,6 @@ impl fmt::Display for StreamId {
     }
 }
 
-#[repr(transparent)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct EventId(usize);
-
 #[derive(Clone, Copy, Default)]
 pub struct Stream {
     pub device: usize,
@@ -81,20 +58,12 @@ pub struct Stream {
 }
 
 #[derive(Default)]
-struct Event {
-    device: usize,
-    polls: u32,
-    point: Point,
-    capture: Option<GraphId>,
-}
-
-#[derive(Default)]
 pub struct Streams {
     pub(super) streams: BTreeMap<StreamId, Stream>,
     pub(super) captures: BTreeMap<GraphId, Capture>,
     pub(super) graphs: BTreeMap<GraphId, Vec<Node>>,
-    events: BTreeMap<EventId, Event>,
-    timeline: Timeline,
+    pub(super) events: BTreeMap<EventId, Event>,
+    pub(super) timeline: Timeline,
     pace: Pace,
     pub backlog: Backlog,
     due: Vec<Job>,
@@ -138,19 +107,6 @@ impl Streams {
 
     pub fn stream_count(&self) -> usize {
         self.streams.keys().filter(|id| !id.is_default()).count()
-    }
-
-    pub fn event_count(&self) -> usize {
-        self.events.len()
-    }
-
-    /// `None` for a handle whose meaning depends on the current device.
-    pub fn created(&self, handle: StreamId) -> Option<Result<StreamId>> {
-        (!handle.is_default()).then(|| self.get(handle).map(|_| handle))
-    }
-
-    pub fn get(&self, id: StreamId) -> Result<Stream> {
-        self.streams.get(&id).copied().ok_or(Error::InvalidHandle)
     }
 
     /// The legacy stream and the blocking streams of its device wait for each other.
@@ -203,7 +159,7 @@ impl Streams {
 
     /// Late work runs under the lock, so that no thread sees it finished before it is done. Only
     /// what follows a host function waits with that for the end of the call.
-    fn finish(&mut self, point: &Point) {
+    pub(super) fn finish(&mut self, point: &Point) {
         self.timeline.finish(point);
         let jobs = self.backlog.take_before(point);
         if self.due.is_empty() { jobs.for_each(Job::run) } else { self.due.extend(jobs) }
@@ -239,75 +195,8 @@ impl Streams {
         self.on_device(device).into_iter().for_each(|id| self.finish_stream(id));
     }
 
-    pub fn create_event(&mut self, device: usize) -> EventId {
-        let id = EventId(self.new_handle());
-        self.events.insert(id, Event { device, ..Event::default() });
-        id
-    }
-
-    pub fn destroy_event(&mut self, id: EventId) -> Result {
-        self.events.remove(&id).map(drop).ok_or(Error::InvalidHandle)
-    }
-
-    /// The event and the stream must be of one device.
-    pub fn record(&mut self, event: EventId, stream: StreamId) -> Result {
-        let Stream { device, capture, .. } = self.get(stream)?;
-        self.events.get(&event).filter(|it| it.device == device).ok_or(Error::InvalidHandle)?;
-        self.follow_legacy_order(stream)?;
-        let point = match self.capture_of(stream) {
-            Some(capture) => capture.order.end_of(stream),
-            None => {
-                self.timeline.add_item(stream);
-                self.timeline.end_of(stream)
-            }
-        };
-        self.events.insert(event, Event { device, polls: 0, point, capture });
-        Ok(())
-    }
-
-    /// Waiting for a captured event is how a second stream joins a capture.
-    pub fn wait(&mut self, stream: StreamId, event: EventId) -> Result {
-        let event = self.events.get(&event).ok_or(Error::InvalidHandle)?;
-        match event.capture.map(|id| self.captures.get_mut(&id)) {
-            Some(Some(_)) if stream.is_default() => return Err(Error::ForbiddenInCapture),
-            Some(Some(capture)) => {
-                capture.order.order_after(stream, &event.point);
-                self.streams.entry(stream).and_modify(|stream| stream.capture = event.capture);
-            }
-            Some(None) => {}
-            None => self.timeline.order_after(stream, &event.point),
-        }
-        Ok(())
-    }
-
-    pub fn query_event(&mut self, id: EventId) -> Result {
-        let (point, polls) = self.progress_of(id)?;
-        let polls = self.poll(&point, polls);
-        self.events.entry(id).and_modify(|event| event.polls = polls);
-        if polls == 0 { Ok(()) } else { Err(Error::NotReady) }
-    }
-
-    pub fn synchronize_event(&mut self, id: EventId) -> Result {
-        let (point, _) = self.progress_of(id)?;
-        self.finish(&point);
-        Ok(())
-    }
-
-    /// What an event stands for, and how often it has been polled.
-    fn progress_of(&mut self, id: EventId) -> Result<(Point, u32)> {
-        let event = self.events.get(&id).ok_or(Error::InvalidHandle)?;
-        match event.capture.map(|id| self.captures.get_mut(&id)) {
-            Some(Some(capture)) => {
-                capture.invalidated = true;
-                Err(Error::CapturedEvent)
-            }
-            Some(None) => Ok(Default::default()),
-            None => Ok((event.point.clone(), event.polls)),
-        }
-    }
-
     /// Returns how many polls have now been in vain, or 0 if `point` is finished.
-    fn poll(&mut self, point: &Point, earlier: u32) -> u32 {
+    pub(super) fn poll(&mut self, point: &Point, earlier: u32) -> u32 {
         if self.pace == Pace::WhenAwaitedOrPolled && earlier >= POLLS {
             self.finish(point);
         }

@@ -6,6 +6,26 @@
 use std::collections::BTreeMap;
 
 use super::streams::StreamId;
+use crate::settings::Settings;
+
+/// When work counts as finished.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Pace {
+    #[default]
+    AtOnce,
+    WhenAwaited,
+    WhenAwaitedOrPolled,
+}
+
+impl Pace {
+    pub fn of(settings: &Settings) -> Self {
+        match (settings.late_streams, settings.strict) {
+            (true, _) => Self::WhenAwaited,
+            (false, true) => Self::WhenAwaitedOrPolled,
+            (false, false) => Self::AtOnce,
+        }
+    }
+}
 
 /// A point in the work: for each stream, how many of its items come before it.
 #[derive(Clone, Default)]

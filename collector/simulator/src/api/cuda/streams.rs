@@ -6,7 +6,8 @@ use super::contexts::Context;
 use super::{Gpu, call};
 use crate::error::Result;
 use crate::ffi::{Out, exports, given};
-use crate::machine::streams::{EventId, Stream, StreamId};
+use crate::machine::events::EventId;
+use crate::machine::streams::{Stream, StreamId};
 use crate::machine::work::Work;
 
 const HIGHEST_PRIORITY: c_int = -5;
