@@ -12,7 +12,7 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml index.html \
 	$(shell find shared collector viewer \( -name __pycache__ -o -name tests -o -name '.*' \
 		-o -name '*.so' \) -prune -o -print)
 
-.PHONY: help setup tools demo test test-rust test-python test-matrix test-gpu lint
+.PHONY: help setup tools c-library demo test test-rust test-python test-matrix test-gpu lint
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -24,6 +24,11 @@ demo: setup ## Record a training run, print its report and open it in the viewer
 	$(BIN)/vramscope record -o demo.vram -- $(BIN)/python examples/train_transformer.py
 	$(BIN)/vramscope report demo.vram
 	$(BIN)/vramscope view demo.vram $(VIEW_FLAGS)
+
+c-library: ## Leave vramscope.h and libvramscope.so in dist/c; needs no Python
+	cargo build --release --locked --package vramscope-c
+	install -D -m 644 collector/c/vramscope.h dist/c/include/vramscope.h
+	install -D $(or $(CARGO_TARGET_DIR),target)/release/libvramscope_c.so dist/c/lib/libvramscope.so
 
 test: test-rust test-python ## Run every test
 

@@ -1,5 +1,6 @@
 //! The vramscope collector: the recorder, and the command built on it.
 
+pub mod allocator;
 #[cfg(feature = "cli")]
 pub mod cli;
 #[cfg(feature = "cli")]
@@ -8,3 +9,4 @@ mod dry_run;
 mod launch;
 pub mod recorder;
 pub mod telemetry;
+pub mod tracking;

@@ -35,6 +35,7 @@ pub fn warn_stopped(cause: &str) {
 }
 
 impl Disk {
+    /// `path` is empty for a temporary file that has no name.
     pub fn start(file: File, path: PathBuf) -> io::Result<Arc<Self>> {
         let (file, state, changed) = (Mutex::new(file), Mutex::default(), Condvar::new());
         let disk = Arc::new(Self { file, path: Mutex::new(path), state, changed });
@@ -104,9 +105,16 @@ impl Disk {
     pub fn fail(&self, error: &io::Error) {
         let mut state = lock(&self.state);
         if !std::mem::replace(&mut state.failed, true) {
-            warn_stopped(&format!("cannot write {:?}: {error}", lock(&self.path)));
+            warn_stopped(&match self.is_named() {
+                true => format!("cannot write {:?}: {error}", lock(&self.path)),
+                false => format!("cannot write a temporary file: {error}"),
+            });
         }
         self.changed.notify_all();
+    }
+
+    fn is_named(&self) -> bool {
+        !lock(&self.path).as_os_str().is_empty()
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {
@@ -133,7 +141,7 @@ impl Disk {
     fn write(&self, frame: &[u8]) -> io::Result<()> {
         let mut file = lock(&self.file);
         #[cfg(unix)]
-        if std::os::unix::fs::MetadataExt::nlink(&file.metadata()?) == 0 {
+        if std::os::unix::fs::MetadataExt::nlink(&file.metadata()?) == 0 && self.is_named() {
             return Err(io::Error::other("the file has been deleted"));
         }
         file.write_all(frame)

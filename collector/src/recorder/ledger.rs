@@ -15,6 +15,8 @@ pub enum Entry {
     /// Was there already. Ignored if the address is known.
     Held(DeviceId, Block),
     Free(DeviceId, u64),
+    /// For a [`Stage`](super::Stage) to turn into a `Free` on the device that has the address.
+    FreeAnywhere(u64),
     FreeRequested(DeviceId, u64),
     FreeCompleted(DeviceId, u64),
     Reserve(DeviceId, Segment),
@@ -133,6 +135,7 @@ impl Ledger {
             Entry::Free(device, address) | Entry::FreeCompleted(device, address) => {
                 end_of(&self.books(device).by_address.remove(&address)?)
             }
+            Entry::FreeAnywhere(_) => return None,
             Entry::FreeRequested(device, address) => {
                 let live =
                     self.books(device).by_address.get_mut(&address).filter(|l| !l.pending)?;

@@ -19,16 +19,17 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-pub use host::resident_bytes;
+pub(crate) use disk::Disk;
+pub use host::{available_bytes, resident_bytes, total_bytes};
 pub use ledger::{Description, Entry};
 pub use live_log::{LogLevel, LogLevelError, LogOptions, standard_error};
 pub use output::{OutputError, check_output, with_suffix};
+pub use packer::Stage;
 pub use phases::{BACKWARD, OPTIMIZER, PhaseToken};
 pub(crate) use threads::spawn;
 use vramscope_shared::format::LiveAllocation;
 use vramscope_shared::model::{Header, Marker, Settings, Tables};
 
-use self::disk::Disk;
 use self::live_log::LiveLog;
 use self::packer::Packer;
 use self::phases::{DerivedPhases, OpenPhases};
@@ -83,6 +84,35 @@ impl Recorder {
     /// Starts writing, and returns the path: `path`, or a name beside it if another recording is
     /// writing there. The start time, host, pid and the recorder's own settings are filled in here.
     pub fn open(&self, path: &Path, header: Header) -> Result<PathBuf, OutputError> {
+        let (file, path) = output::claim(path)?;
+        match self.write_to(file, path.clone(), header) {
+            Ok(()) => Ok(path),
+            Err(cause) => Err(OutputError::Io { path, cause }),
+        }
+    }
+
+    /// Starts writing to a temporary file that has no name, for [`Self::read_back`] alone.
+    pub fn open_temporary(&self, header: Header) -> Result<(), OutputError> {
+        (tempfile::tempfile().and_then(|file| self.write_to(file, PathBuf::new(), header)))
+            .map_err(|cause| OutputError::Io { path: std::env::temp_dir(), cause })
+    }
+
+    /// Call it before the first entry is logged.
+    pub fn set_stage(&self, stage: impl Stage + 'static) {
+        lock(&self.0.packer).stage = Some(Box::new(stage));
+    }
+
+    /// Returns when everything logged so far has been through the [`Stage`].
+    pub fn catch_up(&self) {
+        self.pack(&mut lock(&self.0.packer), false);
+    }
+
+    /// The file, which can still be read back through this once the recording has ended.
+    pub(crate) fn disk(&self) -> Option<Arc<Disk>> {
+        lock(&self.0.packer).disk()
+    }
+
+    fn write_to(&self, file: std::fs::File, path: PathBuf, header: Header) -> std::io::Result<()> {
         let header = Header {
             started_unix_us: self.0.started_unix_us,
             host: gethostname::gethostname().into_string().ok(),
@@ -90,12 +120,8 @@ impl Recorder {
             settings: Settings { allocator: header.settings.allocator, ..self.0.settings.clone() },
             ..header
         };
-        let (file, path) = output::claim(path)?;
-        let failed = |cause| OutputError::Io { path: path.clone(), cause };
-        let disk = Disk::start(file, path.clone()).map_err(failed)?;
-        lock(&self.0.packer).open(disk, &header, &self.0.tables).map_err(failed)?;
-        self.start_packing().map_err(failed)?;
-        Ok(path)
+        lock(&self.0.packer).open(Disk::start(file, path)?, &header, &self.0.tables)?;
+        self.start_packing()
     }
 
     /// Starts the live log, with or without a file. Call it before the first allocation is logged.

@@ -18,8 +18,15 @@ const RECORDS_WITHOUT_FILE: usize = 1 << 14;
 const MAX_RESCUED: usize = 1000;
 const ZSTD_LEVEL: i32 = 3;
 
+/// Work that a source of events keeps off its hot path. It sees every entry once, in order, before
+/// the live log and the ledger do, and must log nothing.
+pub trait Stage: Send {
+    fn process(&mut self, entries: &mut [(u64, Entry)], tables: &Mutex<Tables>);
+}
+
 #[derive(Default)]
 pub struct Packer {
+    pub stage: Option<Box<dyn Stage>>,
     pub log: Option<LiveLog>,
     ledger: Ledger,
     encoder: Encoder,
@@ -61,6 +68,9 @@ impl Packer {
         tables: &Mutex<Tables>,
     ) -> bool {
         queue.swap(&mut self.spare);
+        if let Some(stage) = &mut self.stage {
+            stage.process(&mut self.spare, tables);
+        }
         if let Some(log) = &mut self.log {
             log.follow(&self.spare, tables);
         }

@@ -1,7 +1,7 @@
 //! The timeline of rare events, with the RAM and the GPU memory in use at each.
 
 use super::Analysis;
-use crate::model::{DeviceId, Instant, Marker, ModelAction, Reading};
+use crate::model::{DeviceId, Instant, Marker, ModelAction, NoteLevel, Reading};
 use crate::report::{EventReport, Release, words};
 use crate::units::format_bytes;
 
@@ -92,6 +92,9 @@ fn describe<'a>(
             event("recovery", Some(device), *bytes, format!("{device} recovered{size}: {action}"))
         }
         Marker::Reset => event("reset", None, None, "reset() began a new run".to_owned()),
+        Marker::Note { level: NoteLevel::Info, text, .. } => {
+            event("note", None, None, text.clone())
+        }
         _ => return None,
     })
 }

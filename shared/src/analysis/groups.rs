@@ -77,8 +77,29 @@ impl Analysis {
             streams: examples(placements().map(|placement| placement.stream)),
             shape: of_largest(LabelKey::Shape).and_then(parse_shape),
             dtype: of_largest(LabelKey::Dtype).map(str::to_owned),
+            attributes: attributes(
+                (members.iter())
+                    .filter_map(|one| capture.labels_of(one).get(LabelKey::Attributes))
+                    .map(text),
+            ),
         }
     }
+}
+
+/// The first few values of each key of some JSON objects.
+fn attributes<'a>(objects: impl Iterator<Item = &'a str>) -> BTreeMap<String, Vec<String>> {
+    let mut found = BTreeMap::<String, Vec<String>>::new();
+    for object in objects.collect::<IndexSet<_, FxBuildHasher>>() {
+        let pairs: serde_json::Map<_, _> = serde_json::from_str(object).unwrap_or_default();
+        for (key, value) in pairs {
+            let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let values = found.entry(key).or_default();
+            if values.len() < EXAMPLES && !values.contains(&value) {
+                values.push(value);
+            }
+        }
+    }
+    found
 }
 
 fn total_size(members: &[&Allocation]) -> u64 {

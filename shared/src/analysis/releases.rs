@@ -115,6 +115,7 @@ impl Analysis {
             streams: Vec::new(),
             shape: None,
             dtype: None,
+            attributes: Default::default(),
         }
     }
 }

@@ -61,7 +61,7 @@ impl Release {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EventReport {
     pub time_s: Option<f64>,
-    /// `load`, `unload`, `collect`, `release`, `oom`, `spill`, `recovery` or `reset`.
+    /// `load`, `unload`, `collect`, `release`, `oom`, `spill`, `recovery`, `reset` or `note`.
     pub kind: String,
     /// The model that it is about.
     pub name: Option<String>,

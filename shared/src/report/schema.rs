@@ -250,6 +250,9 @@ pub struct Group {
     /// Of the largest allocation that has one.
     pub shape: Option<Vec<u64>>,
     pub dtype: Option<String>,
+    /// The program's own key-value tags: a few of the values of each key.
+    #[serde(default, skip_serializing_if = "std::collections::BTreeMap::is_empty")]
+    pub attributes: std::collections::BTreeMap<String, Vec<String>>,
 }
 
 /// Everything that one origin allocated during the run.

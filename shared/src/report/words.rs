@@ -85,6 +85,16 @@ pub fn origin_names(origin: &OriginNames, quote: Quote) -> Vec<String> {
     plain.chain(origin.tag.as_deref().map(|tag| quote(&format!("[{tag}]")))).collect()
 }
 
+/// A group's key-value tags, each as `layer=0,1,2,…`.
+pub fn attributes(group: &Group) -> Vec<String> {
+    const SHOWN: usize = 3;
+    let pair = |(key, values): (&String, &Vec<String>)| {
+        let more = if values.len() > SHOWN { ",…" } else { "" };
+        format!("{key}={}{more}", values[..values.len().min(SHOWN)].join(","))
+    };
+    group.attributes.iter().map(pair).collect()
+}
+
 /// What stands in for the location of a group that has none.
 pub fn no_location(group: &Group) -> &'static str {
     if group.preexisting > 0 && group.preexisting == group.count {

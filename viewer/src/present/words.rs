@@ -121,6 +121,7 @@ pub fn facts(group: &Group) -> Vec<(&'static str, String)> {
         ("Operator", group.origin.operation.clone()),
         ("Tag", group.origin.tag.clone()),
         ("Tensor tag", group.tensor_tag.clone()),
+        ("Attributes", list(&vramscope_shared::report::words::attributes(group))),
         ("Category", group.category.clone()),
         ("Pools", list(&group.pools)),
         ("Largest", list(&tensor)),

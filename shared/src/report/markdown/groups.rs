@@ -76,7 +76,8 @@ fn details(group: &Group) -> String {
     let details = [&group.category, &group.origin.operation, &group.dtype, &shape];
     let pools = group.pools.iter().map(|pool| format!("in pool {}", markdown_name(pool)));
     let details = details.into_iter().flatten().map(|detail| markdown_name(detail));
-    details.chain(pools).collect::<Vec<_>>().join(" ")
+    let attributes = words::attributes(group).into_iter().map(|pair| markdown_name(&pair));
+    details.chain(attributes).chain(pools).collect::<Vec<_>>().join(" ")
 }
 
 /// `2 × 64 MiB, 8 × 1 MiB, 5 more`

@@ -64,6 +64,7 @@ impl<'a> Names<'a> {
     fn of(group: &'a Group) -> Self {
         let mut what = words::origin_names(&group.origin, str::to_owned);
         what.extend(group.tensor_tag.iter().map(|tag| format!("[{tag}]")));
+        what.extend(words::attributes(group));
         let location = group.origin.location.as_deref().ok_or(words::no_location(group));
         Self {
             what,

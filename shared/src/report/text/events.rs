@@ -18,7 +18,9 @@ pub fn section(page: &Page) -> Vec<String> {
     let events = &page.report.events;
     let limit = page.limits.events;
     if limit == 0
-        || !events.iter().any(|event| matches!(&*event.kind, "unload" | "release" | "spill"))
+        || !events
+            .iter()
+            .any(|event| matches!(&*event.kind, "unload" | "release" | "spill" | "note"))
     {
         return Vec::new();
     }
