@@ -8,6 +8,9 @@ use vramscope_shared::model::{StackId, Tables};
 
 use crate::recorder::lock;
 
+/// As it is installed, and as it is built.
+const C_LIBRARY: [&str; 2] = ["libvramscope.so", "libvramscope_c.so"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Owner {
     Vramscope,
@@ -48,10 +51,15 @@ impl Symbols {
 
 fn look_up(address: usize) -> Vec<Symbol> {
     let (binary, fallback) = loaded_at(address).unwrap_or(("??".into(), format!("{address:#x}")));
+    let name = binary.rsplit('/').next().unwrap_or(&binary);
+    if C_LIBRARY.iter().any(|library| name.starts_with(library)) {
+        // Its debug information is not worth reading.
+        return vec![Symbol { file: binary, line: 0, function: fallback, owner: Owner::Vramscope }];
+    }
     let symbol = |file: Option<String>, line: Option<u32>, function: Option<String>| {
         let file = file.unwrap_or_else(|| binary.clone());
         let function = function.unwrap_or_else(|| fallback.clone());
-        let owner = owner(&binary, &file, &function);
+        let owner = owner(&file, &function);
         Symbol { file, line: line.unwrap_or(0), function, owner }
     };
     let mut found = Vec::new();
@@ -66,13 +74,10 @@ fn look_up(address: usize) -> Vec<Symbol> {
 }
 
 /// Inlined functions may have a file but no path to their name, and others the reverse.
-fn owner(binary: &str, file: &str, function: &str) -> Owner {
+fn owner(file: &str, function: &str) -> Owner {
     let sources = file!().strip_suffix("tracking/symbols.rs").unwrap_or(file!());
     let is_in = |name: &str| function.trim_start_matches('<').starts_with(name);
-    let binary = binary.rsplit('/').next().unwrap_or(binary);
-    let is_c_library =
-        ["libvramscope.so", "libvramscope_c.so"].iter().any(|it| binary.starts_with(it));
-    if is_in("vramscope::") || file.contains(sources) || is_c_library {
+    if is_in("vramscope::") || file.contains(sources) {
         Owner::Vramscope
     } else if file.starts_with("/rustc/") || ["core::", "alloc::", "std::"].into_iter().any(is_in) {
         Owner::RustLibrary

@@ -59,7 +59,8 @@ fn describe(tables: &Tables, id: OriginId) -> OriginWords {
     let location = frame.map_or("no stack".to_owned(), |frame| {
         let frame = tables.frames[frame];
         let file = tables.strings[frame.file].rsplit(['/', '\\']).next().unwrap_or_default();
-        format!("{file}:{} in {}", frame.line, tables.strings[frame.function])
+        let line = if frame.line > 0 { format!(":{}", frame.line) } else { String::new() };
+        format!("{file}{line} in {}", tables.strings[frame.function])
     });
     let tag = tables.text(origin.tag).map(|tag| format!(" [{tag}]")).unwrap_or_default();
     OriginWords { place: location + &tag, module: tables.text(origin.module) }
