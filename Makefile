@@ -6,13 +6,16 @@ VIEW_FLAGS ?=
 # For `make test-matrix`, such as "--only torch2.8 --suite CUDA".
 MATRIX_FLAGS ?=
 
+# For `make bench`.
+SAMPLES ?= ../shared/samples
+
 BIN := .venv/bin
 # Folders are listed too, so that deleting a source counts as a change.
 SOURCES := Cargo.toml Cargo.lock pyproject.toml index.html \
 	$(shell find shared collector viewer \( -name __pycache__ -o -name tests -o -name '.*' \
 		-o -name '*.so' \) -prune -o -print)
 
-.PHONY: help setup tools c-library demo test test-rust test-python test-matrix test-gpu lint
+.PHONY: help setup tools c-library demo test test-rust test-python test-matrix test-gpu bench lint
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -49,6 +52,11 @@ test-matrix: setup ## Run the core tests on several versions of torch and CPytho
 test-gpu: setup ## Run the CUDA tests on a real card, and compare a dry run with it
 	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"make test-gpu needs an NVIDIA GPU and its driver, and torch {torch.__version__} finds none. `make test` runs these checks on the simulated GPU.")'
 	VRAMSCOPE_TEST_GPU=1 $(BIN)/pytest tests/cuda tests/gpu
+
+bench: setup ## Run the benchmarks, on the public samples where they need some
+	$(BIN)/python benchmarks/allocator_fit.py $(SAMPLES)/snapshots/*.pickle
+	$(BIN)/python benchmarks/allocator_torch.py
+	cargo bench --locked --package vramscope --no-default-features --bench tracking
 
 lint: setup ## Run rustfmt, clippy, ruff and mypy
 	cargo fmt --all --check

@@ -21,7 +21,7 @@ MIB = 1 << 20
 def built():
     """The debug builds of the library and the examples, by name."""
     command = "cargo build --locked --no-default-features -p vramscope-c -p vramscope --lib"
-    command += " --example global_tracker --example separate_trackers"
+    command += " --example global_tracker --example separate_trackers --example cuda_buffers"
     command += " --message-format json-render-diagnostics"
     done = subprocess.run(command.split(), cwd=ROOT, stdout=subprocess.PIPE, check=True)
     messages = map(json.loads, done.stdout.splitlines())
@@ -216,3 +216,11 @@ def test_the_separate_trackers_example(built, run, tmp_path):
         "  still alive: 1000 B at 0x1000",
         "after the reset: peak 1000 B",
     ]
+
+
+def test_the_cuda_buffers_example(built, run, vramscope):
+    record = [vramscope.command, "record", "--dry-run", "1GiB", "--no-capture", "--"]
+    done = run(*record, built["cuda_buffers"], SIM_STRICT="1")
+    # The simulator's kernels compute nothing, so this is the number that was copied in.
+    assert done.stdout.startswith("The first number is 41.\nPeak 4.00 KiB on cuda:0")
+    assert "violation" not in done.stderr

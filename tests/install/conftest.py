@@ -52,7 +52,9 @@ def build_env(tmp_path_factory):
     target = tmp_path_factory.mktemp("target")
     for part in ["release", "nested/wasm"]:
         if (built / part).is_dir():
-            shutil.copytree(built / part, target / part, symlinks=True)
+            # Without the project's own crates, of which cargo could take stale ones for fresh.
+            own = shutil.ignore_patterns("vramscope-shared-*", "vramscope-viewer-*")
+            shutil.copytree(built / part, target / part, symlinks=True, ignore=own)
     env = {**os.environ, "CARGO_TARGET_DIR": str(target)}
     toolchain = ROOT / env.get("VRAMSCOPE_WASM_TOOLCHAIN", ".toolchain")
     if toolchain.is_dir():

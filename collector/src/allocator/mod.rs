@@ -40,6 +40,8 @@ pub use backend::{Backend, Chunk, Fence, Memory, Stream};
 pub use buffer::Buffer;
 #[cfg(feature = "cuda")]
 pub use cuda::{CudaBackend, CudaBuffer};
+#[cfg(feature = "cuda")]
+pub use cudarc;
 pub use error::{Error, Refusal, Refuser};
 #[cfg(target_os = "linux")]
 pub use host::HostBackend;

@@ -42,7 +42,7 @@ impl Default for Settings {
             spill: false,
             host_margin: 2048 * MIB,
             headroom: 256 * MIB,
-            chunk_size: 2 * MIB,
+            chunk_size: Kind::CHUNK_BYTES,
             small: PoolSettings { max_size: MIB, ..PoolSettings::default() },
             mid: PoolSettings { max_size: 128 * MIB, ..PoolSettings::default() },
         }

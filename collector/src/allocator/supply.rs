@@ -72,15 +72,15 @@ impl Heap {
         let missing = pages.len() - known.iter().filter(|page| page.chunk.is_some()).count();
         let was_robbed = known.iter().any(|page| page.chunk.is_none() && page.settled);
 
-        if effort == Effort::Gentle && !was_robbed {
+        let growth = self.settings.growth(place.kind).div_ceil(chunk_size) as usize;
+        if effort == Effort::Gentle && !was_robbed && growth == 0 {
             self.move_idle_chunks(place.stream, missing);
         }
         let outcome = self.gather(missing, effort).and_then(|()| {
             let bytes = missing as u64 * chunk_size;
             self.map(index, span.region, pages.clone()).map_err(|error| Failure::of(error, bytes))
         });
-        let ahead = (self.settings.growth(place.kind).div_ceil(chunk_size) as usize)
-            .saturating_sub(missing);
+        let ahead = growth.saturating_sub(missing);
         if outcome.is_ok() && missing > 0 && ahead > 0 {
             self.map_ahead(index, span.region, pages.end..pages.end.saturating_add(ahead));
         }

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use crate::model::{Allocation, Capture, DeviceId, Instant, Segment, SegmentMap};
+use crate::model::{Allocation, Capture, DeviceId, Instant, Kind, Placement, Segment, SegmentMap};
 use crate::report::Heap;
 
 /// Moves forward through one device's segment events.
@@ -31,6 +31,10 @@ impl<'a> HeapSweep<'a> {
         self.advance(instant);
         let tables = &self.capture.tables;
         let mut blocks = blocks.to_vec();
+        let kind_of = |placement: Placement| Kind::named(&tables.strings[placement.kind?]);
+        blocks.retain(|it| {
+            !kind_of(tables.placements[it.block.placement]).is_some_and(Kind::is_spill)
+        });
         blocks.sort_unstable_by_key(|allocation| allocation.block.address);
         let mut rest = &blocks[..];
         let mut heaps = IndexMap::new();
@@ -48,7 +52,7 @@ impl<'a> HeapSweep<'a> {
                 kept_for_replay: placement.pool.is_some(),
                 ..Heap::default()
             });
-            add_range(heap, &range, inside, instant)?;
+            add_range(heap, &range, inside, instant, kind_of(placement).is_some())?;
         }
         let mut heaps: Vec<Heap> = heaps.into_values().collect();
         for heap in &mut heaps {
@@ -71,11 +75,17 @@ impl<'a> HeapSweep<'a> {
 
     /// A block can span the pieces of an expandable segment.
     fn joined_ranges(&self) -> Vec<Segment> {
+        let tables = &self.capture.tables;
+        let is_tracking = |segment: Segment| {
+            let kind = tables.placements[segment.placement].kind;
+            kind.is_some_and(|kind| Kind::named(&tables.strings[kind]).is_some())
+        };
         let mut ranges: Vec<Segment> = Vec::new();
         for &next in self.segments.iter() {
             let joins = |last: &&mut Segment| {
                 last.expandable
                     && next.expandable
+                    && (last.placement == next.placement || !is_tracking(next))
                     && last.address.checked_add(last.size) == Some(next.address)
             };
             match ranges.last_mut().filter(joins) {
@@ -87,13 +97,24 @@ impl<'a> HeapSweep<'a> {
     }
 }
 
-/// `None` if the blocks overlap or stick out.
+/// `None` if the blocks overlap or stick out. Where chunks can be moved, each that is empty is unused.
 fn add_range(
     heap: &mut Heap,
     range: &Segment,
     blocks: &[&Allocation],
     instant: Instant,
+    chunks_move: bool,
 ) -> Option<()> {
+    let add_gap = |heap: &mut Heap, from: u64, to: u64| {
+        heap.largest_free_bytes = heap.largest_free_bytes.max(to.checked_sub(from)?);
+        let [from, to] = [from, to].map(|address| address.saturating_sub(range.address));
+        let whole_chunks =
+            (to / Kind::CHUNK_BYTES).saturating_sub(from.div_ceil(Kind::CHUNK_BYTES));
+        if chunks_move && !blocks.is_empty() {
+            heap.unused_bytes += whole_chunks * Kind::CHUNK_BYTES;
+        }
+        Some(())
+    };
     heap.reserved_bytes += range.size;
     if blocks.is_empty() {
         heap.unused_bytes += range.size;
@@ -101,8 +122,7 @@ fn add_range(
     let mut free_from = range.address;
     for allocation in blocks {
         let block = allocation.block;
-        heap.largest_free_bytes =
-            heap.largest_free_bytes.max(block.address.checked_sub(free_from)?);
+        add_gap(heap, free_from, block.address)?;
         let padded = block.allocated.map(u64::from);
         free_from = block.address.checked_add(padded.unwrap_or(block.size))?;
         heap.padding_bytes = heap.padding_bytes.zip(padded).map(|(sum, it)| sum + it - block.size);
@@ -111,7 +131,5 @@ fn add_range(
             false => heap.pending_bytes += block.size,
         }
     }
-    let tail = (range.address + range.size).checked_sub(free_from)?;
-    heap.largest_free_bytes = heap.largest_free_bytes.max(tail);
-    Some(())
+    add_gap(heap, free_from, range.address + range.size)
 }

@@ -23,6 +23,9 @@ impl Kind {
         Self::DriverSpill,
     ];
 
+    /// The usual size of a chunk.
+    pub const CHUNK_BYTES: u64 = 2 << 20;
+
     /// The kind of the segment that stands for chunks which are mapped nowhere.
     pub const SPARE_CHUNKS: &str = "spare chunks";
 

@@ -1,6 +1,7 @@
 //! Sets a refused request against the memory that was left.
 
 use super::OomReport;
+use crate::model::Kind;
 
 const MIB: u64 = 1 << 20;
 /// An expandable segment grows by multiples of this.
@@ -26,8 +27,12 @@ impl OomCause {
 
     pub fn advice(self) -> &'static str {
         match self {
-            Self::Limit => "Raise or remove the cap, such as set_per_process_memory_fraction.",
-            Self::Fragmentation => "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+            Self::Limit => {
+                "Raise or remove the cap, such as set_per_process_memory_fraction or --limit."
+            }
+            Self::Fragmentation => {
+                "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or record with --allocator vmm."
+            }
             Self::OtherProcess => "Stop the other processes (see nvidia-smi), or use another GPU.",
             Self::Capacity => {
                 "Shrink the biggest holders: a smaller batch, lower precision, checkpointing."
@@ -47,11 +52,18 @@ impl OomReport {
         Some(heaps.iter().filter(|heap| !heap.kept_for_replay).map(|heap| heap.free_bytes()).sum())
     }
 
-    /// What PyTorch's caching allocator asks of the driver when it has no block for the request.
+    /// Whether the tracking allocator refused it. What that leaves unused is the rest of chunks that
+    /// blocks lie in, which no setting would free.
+    fn is_tracking(&self) -> bool {
+        let kinds = self.moment.heaps.iter().flatten().filter_map(|heap| heap.kind.as_deref());
+        kinds.into_iter().any(|kind| Kind::named(kind).is_some())
+    }
+
+    /// What the allocator asks of the driver when it has no block for the request.
     pub fn segment_bytes(&self) -> u64 {
         match self.request_bytes {
             ..=MIB => 2 * MIB,
-            request if request < 10 * MIB => 20 * MIB,
+            request if request < 10 * MIB && !self.is_tracking() => 20 * MIB,
             request => request.checked_next_multiple_of(2 * MIB).unwrap_or(request),
         }
     }
@@ -76,7 +88,8 @@ impl OomReport {
         let pages = segment.checked_next_multiple_of(PAGE_BYTES).unwrap_or(segment);
         Some(match shortfall {
             // The driver had room, so a cap that the source does not state has refused.
-            _ if free >= pages => (OomCause::Limit, request),
+            _ if free >= pages && !self.is_tracking() => (OomCause::Limit, request),
+            0 if self.is_tracking() => (OomCause::Capacity, segment.saturating_sub(free)),
             0 => (OomCause::Fragmentation, if free < segment { segment } else { pages } - free),
             _ if others.is_some_and(|held| held >= shortfall) => {
                 (OomCause::OtherProcess, shortfall)
