@@ -160,7 +160,7 @@ def test_the_pressure_callback_can_make_room(cuda):
 
 def test_tensors_move_between_devices(cuda):
     run = cuda("two_devices")
-    assert (run.intact, run.allocated, run.violations) == (True, [4 * MIB, 4 * MIB], 0)
+    assert (run.intact, run.allocated, run.violations) == (True, [MIB, MIB], 0)
 
 
 def test_installing_too_late_is_refused_and_harms_nothing(cuda):

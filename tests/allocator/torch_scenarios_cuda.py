@@ -186,7 +186,7 @@ def pressure():
 
 
 def copy_bytes(target, source):
-    """A dry run leaves out PyTorch's large copies to and from the host."""
+    """Not through PyTorch, for which a dry run may answer without reading the device."""
     words = map(ctypes.c_size_t, (target.data_ptr(), source.data_ptr(), source.nbytes))
     by_address = 4
     assert ctypes.CDLL(None).cudaMemcpy(*words, by_address) == 0
@@ -194,7 +194,9 @@ def copy_bytes(target, source):
 
 def two_devices():
     vramscope.install()
-    sent, back, first = torch.arange(MIB, dtype=torch.float32), torch.zeros(MIB), block(4)
+    # The largest copy of floats that a dry run carries out.
+    sent, back = torch.arange(MIB / 4), torch.zeros(MIB // 4)
+    first = torch.empty_like(sent, device="cuda")
     copy_bytes(first, sent)
     second = first.to("cuda:1")
     torch.cuda.synchronize(0)

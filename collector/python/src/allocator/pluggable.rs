@@ -221,7 +221,6 @@ unsafe extern "C-unwind" fn enable_peer(this: usize, peer: i8, owner: i8) {
 }
 
 /// Between devices that cannot reach each other, a plain copy of mapped memory fails.
-#[expect(clippy::too_many_arguments)]
 unsafe extern "C-unwind" fn copy(
     this: usize,
     target: u64,

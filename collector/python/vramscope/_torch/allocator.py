@@ -59,7 +59,7 @@ def _redirect_functions() -> None:
     for name, replacement in replacements.items():
         if hasattr(torch._C, name):
             setattr(torch._C, name, replacement)
-    torch.UntypedStorage._share_cuda_ = _refusal(  # type: ignore[method-assign]
+    torch.UntypedStorage._share_cuda_ = _refusal(
         "a CUDA tensor cannot be shared with another process (send a CPU copy)"
     )
 
