@@ -1,5 +1,8 @@
 //! A block that is freed when it is dropped.
 
+use std::mem::replace;
+
+use super::heap::Block;
 use super::{Allocator, Error, Stream};
 
 pub struct Buffer {
@@ -11,7 +14,15 @@ pub struct Buffer {
 impl Allocator {
     /// Like [`Self::allocate`]. Its bytes are whatever was there before.
     pub fn buffer(&self, size: u64, stream: Stream) -> Result<Buffer, Error> {
-        Ok(Buffer { address: self.allocate(size, stream)?, allocator: self.clone(), size })
+        let address = self.allocate(size, stream)?;
+        let claim = |block: &mut Block| {
+            !block.is_pending && block.requested == size && !replace(&mut block.is_owned, true)
+        };
+        // Another thread may have freed the address since, by mistake.
+        if size > 0 && !self.heap().blocks.get_mut(&address).is_some_and(claim) {
+            return Err(Error::Unavailable("a block was freed twice".to_owned()));
+        }
+        Ok(Buffer { address, allocator: self.clone(), size })
     }
 }
 
@@ -49,6 +60,6 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.allocator.free(self.address);
+        self.allocator.heap().free(self.address, true);
     }
 }

@@ -5,8 +5,9 @@ use vramscope_shared::model::OriginId;
 
 use super::arena::{Arena, Place, SpanId};
 use super::journal::Journal;
+use super::pending::Pending;
 use super::supply::{Effort, Failure};
-use super::{Backend, BlockInfo, BlockState, Chunk, Fence, Kind, PoolId, Settings, Stats, Stream};
+use super::{Backend, BlockInfo, BlockState, Chunk, Kind, PoolId, Settings, Stats, Stream};
 use crate::recorder::Entry;
 
 type Filter = Box<dyn Fn(Stream) -> bool + Send>;
@@ -27,7 +28,7 @@ pub struct Heap {
     arena_of: FxHashMap<Place, usize>,
     /// The other streams that a live block is used on.
     other_streams: FxHashMap<u64, Vec<Stream>>,
-    pending: Vec<(u64, Vec<Wait>)>,
+    pending: Pending,
 }
 
 #[derive(Clone, Copy)]
@@ -37,20 +38,14 @@ pub struct Block {
     pub home: Home,
     pub is_pending: bool,
     pub is_shared: bool,
+    /// A `Buffer` hands out references to it, so only that may free it.
+    pub is_owned: bool,
 }
 
 #[derive(Clone, Copy)]
 pub enum Home {
     Arena(u32, SpanId),
     Spill(Kind, Stream),
-}
-
-enum Wait {
-    Fence(Fence),
-    /// No fence may be set during a capture.
-    Unfenced(Stream),
-    /// Setting or asking the fence has failed, so only waiting for the whole device will tell.
-    Unknown,
 }
 
 impl Heap {
@@ -68,7 +63,7 @@ impl Heap {
             has_pre_allocated: false,
             arena_of: FxHashMap::default(),
             other_streams: FxHashMap::default(),
-            pending: Vec::new(),
+            pending: Pending::default(),
         }
     }
 
@@ -94,7 +89,7 @@ impl Heap {
         if !self.has_pre_allocated {
             self.pre_allocate(stream);
         }
-        if !self.pending.is_empty() && !self.is_capturing() {
+        if !self.pending.is_empty() {
             self.poll_pending();
         }
         let pool = self.pool_for(stream);
@@ -125,7 +120,8 @@ impl Heap {
         home: Home,
         origin: Option<OriginId>,
     ) {
-        let block = Block { requested, size, home, is_pending: false, is_shared: false };
+        let block =
+            Block { requested, size, home, is_pending: false, is_shared: false, is_owned: false };
         self.blocks.insert(address, block);
         let info = self.info(address, &block);
         self.stats.blocks.add(1);
@@ -138,9 +134,9 @@ impl Heap {
     }
 
     #[inline]
-    pub fn free(&mut self, address: u64) -> bool {
+    pub fn free(&mut self, address: u64, by_owner: bool) -> bool {
         let Some(block) = self.blocks.remove(&address) else { return false };
-        if block.is_pending {
+        if block.is_pending || block.is_owned != by_owner {
             self.blocks.insert(address, block);
             return false;
         }
@@ -174,12 +170,7 @@ impl Heap {
         if self.is_capturing() || self.backend.synchronize().is_err() {
             return false;
         }
-        for (address, waits) in std::mem::take(&mut self.pending) {
-            for wait in waits {
-                if let Wait::Fence(fence) = wait {
-                    self.backend.drop_fence(fence);
-                }
-            }
+        for address in self.pending.take_all(&mut *self.backend) {
             self.complete(address);
         }
         true
@@ -231,44 +222,26 @@ impl Heap {
         }
         self.blocks.insert(address, Block { is_pending: true, ..block });
         self.stats.pending_bytes += block.size;
-        self.pending.push((address, streams.into_iter().map(Wait::Unfenced).collect()));
+        self.pending.add(address, &streams);
         self.log(|device| Entry::FreeRequested(device, address));
-        if !self.is_capturing() {
-            self.poll(self.pending.len() - 1);
-        }
+        self.poll_pending();
     }
 
-    /// A stream passes its fences in order, so the oldest are asked first and the rest left for later.
+    /// Completes the pending frees that it can.
     #[cold]
     fn poll_pending(&mut self) {
-        const MOST_MISSES: usize = 4;
-        let mut index = 0;
-        while index < self.pending.len().min(MOST_MISSES) {
-            index += usize::from(!self.poll(index));
+        if !self.is_capturing() {
+            for address in self.pending.poll(&mut *self.backend) {
+                self.complete(address);
+            }
         }
     }
 
-    /// Completes a pending free if it can, and says whether it did.
-    fn poll(&mut self, index: usize) -> bool {
-        let (backend, (_, waits)) = (&mut self.backend, &mut self.pending[index]);
-        waits.retain_mut(|wait| {
-            if let Wait::Unfenced(stream) = *wait {
-                *wait = backend.fence(stream).map_or(Wait::Unknown, Wait::Fence);
-            }
-            let Wait::Fence(fence) = *wait else { return true };
-            let passed = backend.has_passed(fence);
-            if passed != Ok(false) {
-                backend.drop_fence(fence);
-                *wait = Wait::Unknown;
-            }
-            passed != Ok(true)
-        });
-        if !waits.is_empty() {
-            return false;
+    /// Sets the fences that a capture has put off, while their streams still exist.
+    pub fn after_capture(&mut self) {
+        if !self.is_capturing() {
+            self.pending.set_fences(&mut *self.backend);
         }
-        let (address, _) = self.pending.remove(index);
-        self.complete(address);
-        true
     }
 
     fn complete(&mut self, address: u64) {
@@ -278,7 +251,7 @@ impl Heap {
             Home::Spill(kind, _) => {
                 self.stats.driver_calls += 1;
                 if self.backend.free_spill(kind, address, block.size).is_err() {
-                    return self.pending.push((address, vec![Wait::Unknown]));
+                    return self.pending.add(address, &[]);
                 }
                 self.stats.kinds[kind as usize].used_bytes -= block.size;
             }
@@ -297,7 +270,7 @@ impl Drop for Heap {
         for (&address, block) in self.blocks.iter_mut().filter(|(_, block)| !block.is_pending) {
             block.is_pending = true;
             self.stats.pending_bytes += block.size;
-            self.pending.push((address, vec![Wait::Unknown]));
+            self.pending.add(address, &[]);
         }
         self.give_back_cache();
     }

@@ -1,11 +1,11 @@
 //! The system's memory as a device: a chunk is a stretch of a memory file, and `mmap` places it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_NONE, c_int};
-use rustc_hash::FxHashMap;
 use vramscope_shared::model::Device;
 
 use super::{Backend, Chunk, Error, Kind, Memory};
@@ -23,23 +23,42 @@ pub struct HostBackend {
     vacant: Vec<u64>,
     end: u64,
     /// The mappings of the present file: by address, their size and chunk.
-    shared: FxHashMap<u64, (u64, Chunk)>,
+    shared: BTreeMap<u64, (u64, Chunk)>,
+    /// By address, the sizes of its reserved ranges and spills. It touches nothing else.
+    ranges: BTreeMap<u64, u64>,
 }
 
 impl HostBackend {
     pub fn new() -> Result<Self, Error> {
-        let mut backend =
-            Self { file: None, vacant: Vec::new(), end: 0, shared: Default::default() };
+        let (file, vacant, end, shared, ranges) = Default::default();
+        let mut backend = Self { file, vacant, end, shared, ranges };
         backend.file().map_err(|error| Error::Unavailable(error.to_string()))?;
         Ok(backend)
+    }
+
+    fn take_range(&mut self, size: u64, access: c_int, flags: c_int) -> Result<u64, Error> {
+        // SAFETY: the kernel picks the place.
+        let address = unsafe { mmap((0, size), access, flags, (-1, 0)) }?;
+        self.ranges.insert(address, size);
+        Ok(address)
+    }
+
+    fn check_own(&self, call: &'static str, address: u64, size: u64) -> Result<(), Error> {
+        let around = self.ranges.range(..=address).next_back();
+        let ends = around.map(|(start, size)| start + size).zip(address.checked_add(size));
+        if ends.is_some_and(|(own_end, end)| end <= own_end) {
+            return Ok(());
+        }
+        Err(failure(call, &io::Error::other("the range is not this back end's")))
     }
 
     fn file(&mut self) -> Result<&File, Error> {
         let file = match self.file.take() {
             Some(file) => file,
-            // SAFETY: the name is a C string, and a new descriptor has no other owner.
+            // SAFETY: the name is a C string.
             None => match unsafe { libc::memfd_create(c"vramscope".as_ptr(), libc::MFD_CLOEXEC) } {
                 -1 => return Err(failure("memfd_create", &io::Error::last_os_error())),
+                // SAFETY: a new descriptor has no other owner.
                 descriptor => unsafe { File::from_raw_fd(descriptor) },
             },
         };
@@ -94,13 +113,21 @@ unsafe impl Backend for HostBackend {
     }
 
     fn reserve(&mut self, size: u64) -> Result<u64, Error> {
-        // SAFETY: the kernel picks the place.
-        unsafe { mmap((0, size), PROT_NONE, NOTHING, (-1, 0)) }
+        self.take_range(size, PROT_NONE, NOTHING)
     }
 
     fn unreserve(&mut self, address: u64, size: u64) -> Result<(), Error> {
-        // SAFETY: the allocator gives back only a range that it reserved, and has emptied.
-        unsafe { munmap(address, size) }
+        if self.ranges.get(&address) != Some(&size) {
+            return Err(failure("munmap", &io::Error::other("the range is not this back end's")));
+        }
+        // SAFETY: the range is its own, and the allocator has emptied it.
+        unsafe { munmap(address, size) }?;
+        self.ranges.remove(&address);
+        // What was left mapped there must not come back at a fork.
+        while let Some((&left, _)) = self.shared.range(address..address + size).next() {
+            self.shared.remove(&left);
+        }
+        Ok(())
     }
 
     fn create(&mut self, size: u64) -> Result<Chunk, Error> {
@@ -122,6 +149,7 @@ unsafe impl Backend for HostBackend {
     }
 
     fn map(&mut self, address: u64, size: u64, chunk: Chunk) -> Result<(), Error> {
+        self.check_own("mmap", address, size)?;
         let end = self.end;
         let file = self.file()?;
         file.set_len(end).map_err(|error| failure("ftruncate", &error))?;
@@ -133,6 +161,7 @@ unsafe impl Backend for HostBackend {
     }
 
     fn unmap(&mut self, address: u64, size: u64) -> Result<(), Error> {
+        self.check_own("mmap", address, size)?;
         // SAFETY: no block lies there. The addresses stay reserved.
         unsafe { mmap((address, size), PROT_NONE, NOTHING | MAP_FIXED, (-1, 0)) }?;
         self.shared.remove(&address);
@@ -140,13 +169,11 @@ unsafe impl Backend for HostBackend {
     }
 
     fn allocate_spill(&mut self, _: Kind, size: u64) -> Result<u64, Error> {
-        // SAFETY: the kernel picks the place.
-        unsafe { mmap((0, size), READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, (-1, 0)) }
+        self.take_range(size, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS)
     }
 
     fn free_spill(&mut self, _: Kind, address: u64, size: u64) -> Result<(), Error> {
-        // SAFETY: the block has been freed.
-        unsafe { munmap(address, size) }
+        self.unreserve(address, size)
     }
 
     fn is_host_memory(&self) -> bool {
@@ -157,7 +184,7 @@ unsafe impl Backend for HostBackend {
     /// then on nobody writes to. Both processes put later chunks in files of their own.
     fn before_fork(&mut self) {
         let Some(file) = self.file.take() else { return };
-        for (address, (size, chunk)) in self.shared.drain() {
+        for (address, (size, chunk)) in std::mem::take(&mut self.shared) {
             let (flags, source) =
                 (MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, (file.as_raw_fd(), chunk.0));
             // SAFETY: the same bytes appear at the same addresses, in one step.

@@ -27,6 +27,7 @@ mod host;
 mod inventory;
 mod journal;
 mod paper;
+mod pending;
 mod recovery;
 mod replay;
 mod settings;
@@ -161,13 +162,15 @@ impl Allocator {
     }
 
     /// Frees a block, whose work may still be running. Says whether there was such a block.
+    /// That of a [`Buffer`] does not count: it is freed by dropping.
     #[inline]
     pub fn free(&self, address: u64) -> bool {
-        self.heap().free(address)
+        self.heap().free(address, false)
     }
 
     /// Notes that the block is used on another stream than its own. After its free it is not reused
-    /// until that stream has passed it, so the stream must exist until then.
+    /// until that stream has passed it, so the stream must exist until the free, or, if that
+    /// comes during a capture, until [`Self::end_pool`].
     pub fn record_stream(&self, address: u64, stream: Stream) {
         self.heap().record_stream(address, stream);
     }
@@ -212,6 +215,7 @@ impl Allocator {
         let mut heap = self.heap();
         if let Some(index) = heap.captures.iter().rposition(|(open, _)| *open == pool) {
             drop(heap.captures.remove(index));
+            heap.after_capture();
         }
     }
 

@@ -46,7 +46,7 @@ impl Replay {
         let at_start = (capture.allocations.iter().enumerate())
             .filter(|(_, allocation)| allocation.born == Instant::START)
             .map(|(index, _)| Change::Alloc(index.into()));
-        let mut requested = 0;
+        let mut requested = 0_u64;
         for change in at_start.chain(capture.events.iter().map(|event| event.change)) {
             let id = match change {
                 Change::Alloc(id) | Change::Free(id) => id,
@@ -77,11 +77,11 @@ impl Replay {
                     pool,
                 });
                 replay.slots = replay.slots.max(slot_of.len());
-                requested += block.size;
+                requested = requested.saturating_add(block.size);
                 replay.peak_requested_bytes = replay.peak_requested_bytes.max(requested);
             }
             if matches!(change, Change::Free(_) | Change::FreeRequested(_)) {
-                requested -= block.size;
+                requested = requested.saturating_sub(block.size);
             }
             if matches!(change, Change::Free(_) | Change::FreeCompleted(_))
                 && let Some(slot) = slot_of.remove(&id)

@@ -183,3 +183,42 @@ fn the_report_has_kinds_heaps_spills_recoveries_and_the_oom() {
     let findings = tracker.report().unwrap().findings;
     assert_eq!((&*findings[0].kind, findings[0].cause.as_deref()), ("oom", Some("limit")));
 }
+
+#[test]
+fn only_dropping_frees_a_buffer() {
+    let allocator = Allocator::host(Settings::default()).unwrap();
+    let buffer = filled(&allocator, 4 * MIB, 5);
+    assert!(!allocator.free(buffer.address()));
+    allocator.empty_cache();
+    assert!(holds(&buffer, 5));
+    drop(buffer);
+    assert_eq!(allocator.stats().blocks.current, 0);
+}
+
+#[test]
+fn a_slow_stream_holds_back_only_its_own_frees() {
+    let (rig, slow, quick) = (LateHost::default(), Stream(1), Stream(2));
+    let allocator = rig.allocator(Settings::default());
+    let blocks = [0; 20].map(|_| allocator.allocate(512, MAIN).unwrap());
+    for (stream, addresses) in [(slow, &blocks[..10]), (quick, &blocks[10..])] {
+        (0..999).for_each(|_| rig.write_later(stream, addresses[0], 1));
+        for &address in addresses {
+            allocator.record_stream(address, stream);
+            allocator.free(address);
+        }
+    }
+    rig.read(quick, blocks[10]);
+    allocator.allocate(512, MAIN).unwrap();
+    assert_eq!(allocator.stats().pending_bytes, 10 * 512);
+}
+
+#[test]
+fn the_host_back_end_touches_only_its_own_ranges() {
+    use vramscope::allocator::{Backend, HostBackend};
+    let allocator = Allocator::host(Settings::default()).unwrap();
+    let (buffer, mut other) = (filled(&allocator, 2 * MIB, 5), HostBackend::new().unwrap());
+    let (address, size, chunk) = (buffer.address(), 2 * MIB, other.create(2 * MIB).unwrap());
+    assert!(other.map(address, size, chunk).is_err() && other.unmap(address, size).is_err());
+    assert!(other.unreserve(address, size).is_err());
+    assert!(other.free_spill(Kind::Spilled, address, size).is_err() && holds(&buffer, 5));
+}

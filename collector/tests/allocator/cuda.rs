@@ -190,3 +190,92 @@ fn a_driver_without_virtual_memory_is_an_error() {
         assert!(error(2).contains("there is no cuda:2"));
     });
 }
+
+#[test]
+fn a_block_waits_for_the_stream_of_a_peer() {
+    on_simulator(&[], || {
+        let (gpu, peer) = (Gpu::new(0), Gpu::new(1));
+        let allocator = Allocator::cuda(0, Settings::default()).unwrap();
+        allocator.share_with(1).unwrap();
+        let free_in_use = || {
+            let address = allocator.allocate(4 * MIB, gpu.stream(0)).unwrap();
+            allocator.record_stream(address, peer.stream(0));
+            (0..99).for_each(|_| peer.write_later(peer.stream(0), address, 1));
+            allocator.free(address);
+            address
+        };
+        free_in_use();
+        allocator.empty_cache();
+        let fail: extern "C" fn(*const c_char, f64, u64, i32) = control(c"vramscope_sim_fail_rate");
+        fail(c"cuEventRecord".as_ptr(), 1.0, 0, 999);
+        free_in_use();
+        assert_eq!(gpu.fail_at_random(None), 1);
+        allocator.empty_cache();
+        let address = free_in_use();
+        peer.0[0].synchronize().unwrap();
+        assert_eq!(allocator.allocate(4 * MIB, gpu.stream(0)).unwrap(), address);
+    });
+}
+
+#[test]
+fn a_capture_that_has_no_pool_is_not_spoiled() {
+    on_simulator(&[], || {
+        let (gpu, allocator) = (Gpu::new(0), Allocator::cuda(0, Settings::default()).unwrap());
+        let (stream, own) = (&gpu.0[0], gpu.stream(0));
+        allocator.free(allocator.allocate(8 * MIB, own).unwrap());
+        let shared = allocator.allocate(1, gpu.stream(1)).unwrap();
+        allocator.record_stream(shared, own);
+        stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL).unwrap();
+        gpu.write_later(own, allocator.allocate(3 * MIB, own).unwrap(), 1);
+        allocator.free(shared);
+        let flags = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+        assert!(stream.end_capture(flags).unwrap().is_some());
+    });
+}
+
+#[test]
+fn a_spilled_buffer_may_be_the_last_user_of_its_stream() {
+    on_simulator(&[], || {
+        let settings =
+            Settings { limit: Some(0), spill: true, host_margin: 0, ..Settings::default() };
+        let allocator = Allocator::cuda(0, settings).unwrap();
+        let context = CudaContext::new(0).unwrap();
+        let stream = context.new_stream().unwrap();
+        let buffer = allocator.zeros::<u8>(&stream, 9).unwrap();
+        drop(stream);
+        drop(buffer);
+        context.synchronize().unwrap();
+        // With room, nothing but the fence can complete the free.
+        allocator.set_limit(None);
+        allocator.allocate(1, Stream(0)).unwrap();
+        assert_eq!(allocator.stats().spilled_bytes(), 0);
+    });
+}
+
+#[test]
+fn an_error_that_is_newer_than_the_bindings_has_its_number() {
+    on_simulator(&[], || {
+        let allocator = Allocator::cuda(0, Settings::default()).unwrap();
+        let fail: extern "C" fn(*const c_char, f64, u64, i32) = control(c"vramscope_sim_fail_rate");
+        fail(c"cuMemCreate".as_ptr(), 1.0, 0, 4321);
+        let error = allocator.allocate(1, Stream(0)).unwrap_err();
+        assert!(error.to_string().ends_with("(4321)"), "{error}");
+    });
+}
+
+#[test]
+fn a_stream_may_go_once_the_capture_with_its_free_has_ended() {
+    on_simulator(&[], || {
+        let (context, pool) = (CudaContext::new(0).unwrap(), PoolId(1, 0));
+        let allocator = Allocator::cuda(0, Settings::default()).unwrap();
+        let (side, address) =
+            (context.new_stream().unwrap(), allocator.allocate(1, Stream(0)).unwrap());
+        allocator.record_stream(address, handle(&side));
+        allocator.begin_pool(pool, |_| false);
+        allocator.free(address);
+        allocator.end_pool(pool);
+        drop(side);
+        context.synchronize().unwrap();
+        assert_eq!(allocator.allocate(1, Stream(0)).unwrap(), address);
+    });
+}

@@ -16,6 +16,8 @@ pub struct CudaBuffer<T> {
     /// Never handed out by `&mut`, since a slice that was swapped out would free the block itself.
     slice: ManuallyDrop<CudaSlice<T>>,
     block: Buffer,
+    /// Dropped after the block, whose free may set a fence on it.
+    _stream: Arc<CudaStream>,
 }
 
 impl Allocator {
@@ -52,7 +54,7 @@ impl Allocator {
         let block = self.buffer(size, Stream(stream.cu_stream() as u64))?;
         // SAFETY: the block has room for them, and outlives the slice.
         let slice = ManuallyDrop::new(unsafe { stream.upgrade_device_ptr(block.address(), len) });
-        Ok(CudaBuffer { slice, block })
+        Ok(CudaBuffer { slice, block, _stream: Arc::clone(stream) })
     }
 }
 

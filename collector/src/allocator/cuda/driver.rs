@@ -1,6 +1,7 @@
 //! Calls the driver with no panic and no trace: cudarc panics where a library or symbol is missing,
 //! and the calling thread's context and capture mode are the program's.
 
+use std::ffi::CStr;
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUresult};
@@ -14,37 +15,95 @@ const FUNCTIONS: &str = "cuInit cuDeviceGetCount cuDeviceGet cuDeviceGetAttribut
     cuThreadExchangeStreamCaptureMode cuMemGetInfo_v2 cuMemGetAllocationGranularity \
     cuMemAddressReserve cuMemAddressFree cuMemCreate cuMemRelease cuMemMap cuMemUnmap \
     cuMemSetAccess cuMemHostAlloc cuMemFreeHost cuMemAlloc_v2 cuMemFree_v2 cuStreamQuery \
-    cuEventCreate cuEventRecord cuEventQuery cuEventDestroy_v2";
+    cuEventCreate cuEventRecord cuEventQuery cuEventDestroy_v2 cuEventSynchronize \
+    cuStreamIsCapturing cuStreamGetCtx cuGetErrorName";
 
-/// Calls one of [`FUNCTIONS`], after [`device`] has worked.
+/// A function as cudarc declares it. That returns an enum, and a newer driver has codes which the
+/// enum lacks and must never hold.
+pub trait Declared: Sized {
+    type Plain: Copy;
+
+    /// # Safety
+    /// `address` must be that of this function in the driver.
+    unsafe fn at(self, address: usize) -> Self::Plain {
+        // SAFETY: passed on to the caller.
+        unsafe { std::mem::transmute_copy(&address) }
+    }
+}
+
+macro_rules! declare {
+    ($(($($argument:ident),*))*) => {$(
+        impl<$($argument),*> Declared for unsafe fn($($argument),*) -> CUresult {
+            type Plain = unsafe extern "C" fn($($argument),*) -> u32;
+        }
+    )*};
+}
+declare!(()(A)(A, B)(A, B, C)(A, B, C, D)(A, B, C, D, E));
+
+macro_rules! inferred {
+    ($argument:expr) => {
+        _
+    };
+}
+pub(super) use inferred;
+
+/// Calls one of [`FUNCTIONS`] once the driver is known to be there, and gives its code.
+macro_rules! status {
+    ($name:ident($($argument:expr),*)) => {{
+        use cudarc::driver::sys;
+        use $crate::allocator::cuda::driver::{self, Declared};
+        static ADDRESS: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
+        let declared: unsafe fn($(driver::inferred!($argument)),*) -> sys::CUresult = sys::$name;
+        match *ADDRESS.get_or_init(|| driver::address_of(stringify!($name))) {
+            // SAFETY: the callers pass what the driver documents, and it checks handles and ranges.
+            Some(address) => unsafe { Declared::at(declared, address)($($argument),*) },
+            None => sys::CUresult::CUDA_ERROR_NOT_FOUND as u32,
+        }
+    }};
+}
+pub(super) use status;
+
 macro_rules! call {
     ($name:ident($($argument:expr),*)) => {
-        // SAFETY: the callers pass what the driver documents, and it checks handles and ranges.
-        $crate::allocator::cuda::driver::check(stringify!($name), unsafe {
-            cudarc::driver::sys::$name($($argument),*)
-        })
+        $crate::allocator::cuda::driver::check(
+            stringify!($name),
+            $crate::allocator::cuda::driver::status!($name($($argument),*)),
+        )
     };
 }
 pub(super) use call;
 
-pub fn check(call: &'static str, status: CUresult) -> Result<(), Error> {
-    let is_full = status == CUresult::CUDA_ERROR_OUT_OF_MEMORY;
-    match status {
-        CUresult::CUDA_SUCCESS => Ok(()),
-        _ => Err(Error::Driver { call, cause: format!("{status:?}"), is_full }),
+pub fn address_of(name: &str) -> Option<usize> {
+    // SAFETY: the symbol is only looked up.
+    unsafe { sys::culib().get::<*const ()>(name.as_bytes()) }.ok().map(|it| *it as usize)
+}
+
+pub fn check(call: &'static str, status: u32) -> Result<(), Error> {
+    if status == CUresult::CUDA_SUCCESS as u32 {
+        return Ok(());
+    }
+    let cause = format!("{} ({status})", error_name(status).as_deref().unwrap_or("a CUDA error"));
+    Err(Error::Driver { call, cause, is_full: status == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32 })
+}
+
+fn error_name(status: u32) -> Option<String> {
+    type GetName = unsafe extern "C" fn(u32, *mut *const std::ffi::c_char) -> u32;
+    let mut name = std::ptr::null();
+    // SAFETY: that is its type, and it gives a static string or null.
+    unsafe {
+        let get = std::mem::transmute::<usize, GetName>(address_of("cuGetErrorName")?);
+        let is_known = get(status, &mut name) == 0 && !name.is_null();
+        is_known.then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
     }
 }
 
 /// Starts the driver, if there is one that will do.
 pub fn device(ordinal: usize) -> Result<sys::CUdevice, Error> {
-    // SAFETY: this loads the driver, and only looks its symbols up.
-    let missing = unsafe {
-        if !sys::is_culib_present() {
-            return Err(Error::Unavailable("no NVIDIA driver (libcuda) is installed".to_owned()));
-        }
-        FUNCTIONS.split(' ').find(|name| sys::culib().get::<*const ()>(name.as_bytes()).is_err())
-    };
-    if let Some(name) = missing {
+    // SAFETY: this only loads the driver.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Error::Unavailable("no NVIDIA driver (libcuda) is installed".to_owned()));
+    }
+    if let Some(name) = FUNCTIONS.split(' ').find(|name| address_of(name).is_none()) {
         let cause = format!("the NVIDIA driver lacks {name}; one for CUDA 12 or later is needed");
         return Err(Error::Unavailable(cause));
     }
@@ -71,19 +130,30 @@ impl Context {
         Ok(Self { device, handle: handle as usize })
     }
 
-    /// Runs `work` in this context, and in the relaxed mode, in which taking memory does not spoil a
-    /// graph's capture.
-    pub fn run<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
-        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        call!(cuCtxPushCurrent_v2(self.handle as _))?;
-        let outcome = call!(cuThreadExchangeStreamCaptureMode(&mut mode)).and_then(|()| {
-            let outcome = work();
-            let _ = call!(cuThreadExchangeStreamCaptureMode(&mut mode));
-            outcome
-        });
-        let _ = call!(cuCtxPopCurrent_v2(&mut null_mut()));
-        outcome
+    pub fn is(&self, handle: sys::CUcontext) -> bool {
+        self.handle == handle as usize
     }
+
+    pub fn run<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        run_in(self.handle as _, work)
+    }
+}
+
+/// Runs `work` in a context, and in the relaxed mode, in which taking memory does not spoil a
+/// graph's capture.
+pub fn run_in<T>(
+    context: sys::CUcontext,
+    work: impl FnOnce() -> Result<T, Error>,
+) -> Result<T, Error> {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    call!(cuCtxPushCurrent_v2(context))?;
+    let outcome = call!(cuThreadExchangeStreamCaptureMode(&mut mode)).and_then(|()| {
+        let outcome = work();
+        let _ = call!(cuThreadExchangeStreamCaptureMode(&mut mode));
+        outcome
+    });
+    let _ = call!(cuCtxPopCurrent_v2(&mut null_mut()));
+    outcome
 }
 
 impl Drop for Context {

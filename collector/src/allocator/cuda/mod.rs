@@ -8,9 +8,10 @@ use std::ptr::null_mut;
 
 pub use buffer::CudaBuffer;
 use cudarc::driver::sys::{self, CUresult};
+use rustc_hash::FxHashSet;
 use vramscope_shared::model::Device;
 
-use self::driver::{Context, call};
+use self::driver::{Context, call, status};
 use super::{Backend, Chunk, Error, Fence, Kind, Memory, Stream};
 use crate::telemetry;
 
@@ -24,6 +25,10 @@ pub struct CudaBackend {
     /// The devices that may use its memory, itself first.
     users: Vec<sys::CUdevice>,
     idle_fences: Vec<Fence>,
+    /// Those on the streams of other contexts, which waiting for this one does not cover.
+    foreign_fences: FxHashSet<Fence>,
+    /// A fence has failed since the last wait, and its stream may have been a peer's.
+    has_lost_fence: bool,
 }
 
 impl CudaBackend {
@@ -60,7 +65,37 @@ impl CudaBackend {
             ..Device::new(format!("cuda:{ordinal}"))
         };
         let (granularity, users) = (granularity.max(1) as u64, vec![handle]);
-        Ok(Self { context, device, granularity, users, idle_fences: Vec::new() })
+        let (idle_fences, foreign_fences, has_lost_fence) = Default::default();
+        Ok(Self {
+            context,
+            device,
+            granularity,
+            users,
+            idle_fences,
+            foreign_fences,
+            has_lost_fence,
+        })
+    }
+
+    fn set_fence(&mut self, stream: Stream) -> Result<Fence, Error> {
+        self.check_stream(stream)?;
+        let record = |fence: Fence| call!(cuEventRecord(fence.0 as _, stream.0 as _));
+        self.context.run(|| {
+            refuse_capturing(stream)?;
+            let mut owner = null_mut();
+            call!(cuStreamGetCtx(stream.0 as _, &mut owner))?;
+            if self.context.is(owner) {
+                let fence = self.idle_fences.pop().map_or_else(new_fence, Ok)?;
+                return record(fence).map(|()| fence).inspect_err(|_| self.idle_fences.push(fence));
+            }
+            // An event can be recorded only on a stream of its own context.
+            driver::run_in(owner, || {
+                let fence = new_fence()?;
+                record(fence).inspect_err(|_| _ = call!(cuEventDestroy_v2(fence.0 as _)))?;
+                self.foreign_fences.insert(fence);
+                Ok(fence)
+            })
+        })
     }
 }
 
@@ -85,11 +120,25 @@ fn properties(device: sys::CUdevice) -> sys::CUmemAllocationProp {
     }
 }
 
-fn is_ready(name: &'static str, status: CUresult) -> Result<bool, Error> {
-    match status {
-        CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-        status => driver::check(name, status).map(|()| true),
+fn is_ready(name: &'static str, status: u32) -> Result<bool, Error> {
+    if status == CUresult::CUDA_ERROR_NOT_READY as u32 {
+        return Ok(false);
     }
+    driver::check(name, status).map(|()| true)
+}
+
+/// Asking a stream about its work would spoil a capture, of which the allocator may not have been told.
+fn refuse_capturing(stream: Stream) -> Result<(), Error> {
+    let none = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+    let mut capture = none;
+    call!(cuStreamIsCapturing(stream.0 as _, &mut capture))?;
+    if capture == none { Ok(()) } else { Err(Error::Unavailable("a capture is open".into())) }
+}
+
+fn new_fence() -> Result<Fence, Error> {
+    let mut event = null_mut();
+    call!(cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as _))?;
+    Ok(Fence(event as u64))
 }
 
 // SAFETY: the driver hands out the ranges, and `grant` gives the device access.
@@ -178,35 +227,43 @@ unsafe impl Backend for CudaBackend {
     }
 
     fn is_idle(&mut self, stream: Stream) -> Result<bool, Error> {
-        // SAFETY: the program is making a request for this stream.
-        self.context.run(|| is_ready("cuStreamQuery", unsafe { sys::cuStreamQuery(stream.0 as _) }))
-    }
-
-    fn synchronize(&mut self) -> Result<(), Error> {
-        self.context.run(|| call!(cuCtxSynchronize()))
-    }
-
-    fn fence(&mut self, stream: Stream) -> Result<Fence, Error> {
         self.context.run(|| {
-            let mut event: sys::CUevent =
-                self.idle_fences.last().map_or(null_mut(), |fence| fence.0 as _);
-            if event.is_null() {
-                call!(cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as _))?;
-                self.idle_fences.push(Fence(event as u64));
-            }
-            call!(cuEventRecord(event, stream.0 as _))?;
-            self.idle_fences.pop();
-            Ok(Fence(event as u64))
+            refuse_capturing(stream)?;
+            is_ready("cuStreamQuery", status!(cuStreamQuery(stream.0 as _)))
         })
     }
 
+    fn synchronize(&mut self) -> Result<(), Error> {
+        if self.has_lost_fence {
+            for &peer in &self.users[1..] {
+                Context::retain(peer)?.run(|| call!(cuCtxSynchronize()))?;
+            }
+            self.has_lost_fence = false;
+        }
+        self.context.run(|| {
+            for fence in &self.foreign_fences {
+                call!(cuEventSynchronize(fence.0 as _))?;
+            }
+            call!(cuCtxSynchronize())
+        })
+    }
+
+    fn fence(&mut self, stream: Stream) -> Result<Fence, Error> {
+        self.set_fence(stream).inspect_err(|_| self.has_lost_fence = true)
+    }
+
     fn has_passed(&mut self, fence: Fence) -> Result<bool, Error> {
-        // SAFETY: a fence is one of this back end's events.
-        self.context.run(|| is_ready("cuEventQuery", unsafe { sys::cuEventQuery(fence.0 as _) }))
+        self.context
+            .run(|| is_ready("cuEventQuery", status!(cuEventQuery(fence.0 as _))))
+            .inspect_err(|_| self.has_lost_fence = true)
     }
 
     fn drop_fence(&mut self, fence: Fence) {
-        self.idle_fences.push(fence);
+        if self.foreign_fences.remove(&fence) {
+            let _ = self.context.run(|| call!(cuEventDestroy_v2(fence.0 as _)));
+        } else {
+            self.idle_fences.push(fence);
+        }
     }
 
     fn other_process_bytes(&mut self) -> Option<u64> {
