@@ -185,7 +185,8 @@ def test_the_command_reaches_torchruns_workers_and_spills(vramscope, report_of, 
     assert (rank, backend) == ("0", "pluggable") and 100 <= int(reserved) <= 128
     reports = [report_of(path) for path in tmp_path.glob("*.vram")]
     (gpu,) = [it for report in reports for it in report["devices"] if it["id"] == "cuda:0"]
-    assert gpu["ooms"] == [] and "spill" in json.dumps(reports)
+    assert gpu["ooms"] == []
+    assert sum(report["verdict"]["spilled_bytes"] for report in reports) == 60 << 20
 
 
 def test_the_command_can_install_without_recording(vramscope, tmp_path):

@@ -88,8 +88,8 @@ fn describe<'a>(
             event("spill", Some(device), Some(*bytes), text)
         }
         Marker::Recovery { device, action, bytes } => {
-            let size = bytes.map(|_| format!(" {}", words::size(*bytes))).unwrap_or_default();
-            event("recovery", Some(device), *bytes, format!("{device} recovered{size}: {action}"))
+            let size = bytes.map(|_| format!(" for {}", words::size(*bytes))).unwrap_or_default();
+            event("recovery", Some(device), *bytes, format!("{device} made room{size}: {action}"))
         }
         Marker::Reset => event("reset", None, None, "reset() began a new run".to_owned()),
         Marker::Note { level: NoteLevel::Info, text, .. } => {

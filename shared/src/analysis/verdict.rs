@@ -56,6 +56,10 @@ impl Analysis {
             world_size: simulation.world_size,
             spare_bytes: (used.filter(|_| outcome == Outcome::Fits))
                 .map(|used| usable_bytes.saturating_sub(used.bytes)),
+            spilled_bytes: (self.capture.markers.iter()).fold(0, |sum: u64, (_, it)| match it {
+                Marker::Spill { bytes, .. } => sum.saturating_add(*bytes),
+                _ => sum,
+            }),
             caught: caught.filter(|_| oom.is_some()),
             oom,
             oom_count: ooms.len(),

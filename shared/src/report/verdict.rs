@@ -34,6 +34,8 @@ pub struct Verdict {
     pub world_size: Option<u32>,
     /// Capacity less overhead less needed. Only if it fits.
     pub spare_bytes: Option<u64>,
+    /// What the tracking allocator put outside the card, over the whole run.
+    pub spilled_bytes: u64,
     /// The last out-of-memory event of any GPU.
     pub oom: Option<OomReport>,
     pub oom_count: usize,
@@ -63,6 +65,9 @@ impl Verdict {
     /// `fits, with 2.50 GiB to spare`
     pub fn answer(&self, prose: Quote, place: impl Fn(&OriginNames) -> Option<String>) -> String {
         match (self.outcome, &self.oom) {
+            (Outcome::Fits, _) if self.spilled_bytes > 0 => {
+                format!("fits only by spilling {} in all", format_bytes(self.spilled_bytes))
+            }
             (Outcome::Fits, _) => format!("fits, with {} to spare", words::size(self.spare_bytes)),
             (Outcome::RunsOut, Some(oom)) => {
                 let at = place(&oom.origin).map(|place| format!(" at {place}")).unwrap_or_default();
