@@ -161,7 +161,7 @@ fn a_checkpoint_bridges_a_gap() {
     let device = &report.devices[0];
     assert_eq!(device.peak_requested_bytes, Some(2100));
     assert_eq!(device.peak_reserved_bytes, Some(2 << 20));
-    assert_eq!((device.end_requested_bytes, device.end.pending_bytes), (Some(530), 0));
+    assert_eq!((device.end_requested_bytes, device.end.pending_bytes), (Some(530), Some(0)));
     let late = &device.phases[0].peak;
     let rows: Vec<_> =
         late.groups.iter().map(|g| (g.bytes, g.tensor_tag.as_deref(), g.preexisting)).collect();

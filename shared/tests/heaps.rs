@@ -63,16 +63,16 @@ fn each_pool_adds_up_and_a_graphs_is_kept() {
     };
     let expected = Heap {
         reserved_bytes: 200 * MIB,
-        unused_bytes: 100 * MIB,
-        slack_bytes: 60 * MIB,
+        unused_bytes: Some(100 * MIB),
+        slack_bytes: Some(60 * MIB),
         padding_bytes: Some(12),
-        pending_bytes: 30 * MIB,
-        requested_bytes: 10 * MIB - 12,
-        largest_free_bytes: 100 * MIB,
+        pending_bytes: Some(30 * MIB),
+        requested_bytes: Some(10 * MIB - 12),
+        largest_free_bytes: Some(100 * MIB),
         ..Heap::default()
     };
     assert_eq!(*plain, expected);
-    assert_eq!((graph.kept_for_replay, graph.unused_bytes), (true, 300 * MIB));
+    assert_eq!((graph.kept_for_replay, graph.unused_bytes), (true, Some(300 * MIB)));
 }
 
 #[test]

@@ -21,6 +21,7 @@ fn released(name: &str, held: u64, listed: u64) -> Report {
         category: None,
         kind: None,
         sizes: vec![listed],
+        modules: Vec::new(),
         age_us: None,
     };
     let markers = [

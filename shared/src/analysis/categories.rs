@@ -96,16 +96,18 @@ impl Analysis {
         alive: impl Iterator<Item = &'a Allocation>,
         total: u64,
     ) -> Vec<CategoryShare> {
-        let mut sums: IndexMap<&str, u64> = IndexMap::new();
-        for allocation in alive {
-            if let Some(category) = self.category_of(allocation) {
-                *sums.entry(category).or_default() += allocation.block.size;
-            }
-        }
-        sums.sort_by(|_, a, _, b| b.cmp(a));
-        let rest = total - sums.values().sum::<u64>();
-        let rest = (rest > 0 && !sums.is_empty()).then_some((None, rest));
-        let named = sums.into_iter().map(|(name, bytes)| (Some(name.to_owned()), bytes));
-        named.chain(rest).map(|(name, bytes)| CategoryShare { name, bytes }).collect()
+        shares(alive.filter_map(|it| Some((self.category_of(it)?, it.block.size))), total)
     }
+}
+
+pub fn shares<'a>(parts: impl Iterator<Item = (&'a str, u64)>, total: u64) -> Vec<CategoryShare> {
+    let mut sums: IndexMap<&str, u64> = IndexMap::new();
+    for (category, bytes) in parts {
+        *sums.entry(category).or_default() += bytes;
+    }
+    sums.sort_by(|_, a, _, b| b.cmp(a));
+    let rest = total.saturating_sub(sums.values().sum());
+    let rest = (rest > 0 && !sums.is_empty()).then_some((None, rest));
+    let named = sums.into_iter().map(|(name, bytes)| (Some(name.to_owned()), bytes));
+    named.chain(rest).map(|(name, bytes)| CategoryShare { name, bytes }).collect()
 }

@@ -44,7 +44,13 @@ impl Analysis {
         };
         event.time_s = self.seconds(time);
         event.host_bytes = event.host_bytes.or(ram.filter(is_fresh).map(|(_, bytes)| bytes));
-        if let Some(id) = device {
+        if let Some(points) = device.and_then(|id| self.points(id)) {
+            if let Some(point) = points.beside(instant) {
+                event.requested_bytes = point.state.requested_bytes;
+                event.allocated_bytes = point.state.allocated_bytes;
+                event.reserved_bytes = point.state.reserved_bytes;
+            }
+        } else if let Some(id) = device {
             let device = &self.capture.tables.devices[id];
             let levels = self.levels.at(&self.capture, id, instant);
             event.requested_bytes = levels.requested(device);
@@ -90,6 +96,9 @@ fn describe<'a>(
         Marker::Recovery { device, action, bytes } => {
             let size = bytes.map(|_| format!(" for {}", words::size(*bytes))).unwrap_or_default();
             event("recovery", Some(device), *bytes, format!("{device} made room{size}: {action}"))
+        }
+        Marker::Event { name, text, host_bytes } => {
+            EventReport { host_bytes: *host_bytes, ..event(name, None, None, text.clone()) }
         }
         Marker::Reset => event("reset", None, None, "reset() began a new run".to_owned()),
         Marker::Note { level: NoteLevel::Info, text, .. } => {

@@ -13,7 +13,7 @@ use crate::model::{Allocation, LabelKey, StringId};
 use crate::report::Group;
 
 /// How many sizes, modules, phases and the like a group lists.
-const EXAMPLES: usize = 6;
+pub const EXAMPLES: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct GroupKey<'a> {
@@ -59,10 +59,11 @@ impl Analysis {
             labelled.max_by_key(|&(size, _)| size).map(|(_, value)| text(value))
         };
         let placements = || members.iter().map(|one| tables.placements[one.block.placement]);
-        let (sizes, size_counts) = weightiest_sizes(members).into_iter().unzip();
+        let (sizes, size_counts) =
+            weightiest_sizes(members.iter().map(|one| one.block.size)).into_iter().unzip();
         Group {
             bytes: total_size(members),
-            count: members.len() as u64,
+            count: Some(members.len() as u64),
             origin: namer.folded(key.origin),
             tensor_tag: tables.text(key.tensor_tag),
             category: key.category.map(str::to_owned),
@@ -107,10 +108,10 @@ fn total_size(members: &[&Allocation]) -> u64 {
 }
 
 /// The sizes that hold the most bytes, with their counts, largest first.
-fn weightiest_sizes(members: &[&Allocation]) -> Vec<(u64, u64)> {
+pub fn weightiest_sizes(sizes: impl Iterator<Item = u64>) -> Vec<(u64, u64)> {
     let mut counts = BTreeMap::new();
-    for allocation in members {
-        *counts.entry(allocation.block.size).or_insert(0) += 1;
+    for size in sizes {
+        *counts.entry(size).or_insert(0) += 1;
     }
     let mut sizes: Vec<(u64, u64)> = counts.into_iter().rev().collect();
     sizes.sort_by_key(|&(size, count)| Reverse(size * count));

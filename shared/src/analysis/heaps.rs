@@ -5,6 +5,36 @@ use indexmap::IndexMap;
 use crate::model::{Allocation, Capture, DeviceId, Instant, Kind, Placement, Segment, SegmentMap};
 use crate::report::Heap;
 
+/// One pool's figures, while its ranges are added up.
+#[derive(Default)]
+struct Tally {
+    reserved_bytes: u64,
+    unused_bytes: u64,
+    padding_bytes: Option<u64>,
+    pending_bytes: u64,
+    requested_bytes: u64,
+    largest_free_bytes: u64,
+}
+
+impl Tally {
+    fn heap(self, pool: Option<String>, kind: Option<String>) -> Heap {
+        let used = self.requested_bytes + self.pending_bytes + self.padding_bytes.unwrap_or(0);
+        Heap {
+            kept_for_replay: pool.is_some(),
+            pool,
+            kind,
+            reserved_bytes: self.reserved_bytes,
+            unused_bytes: Some(self.unused_bytes),
+            slack_bytes: Some(self.reserved_bytes - self.unused_bytes - used),
+            padding_bytes: self.padding_bytes,
+            pending_bytes: Some(self.pending_bytes),
+            requested_bytes: Some(self.requested_bytes),
+            largest_free_bytes: Some(self.largest_free_bytes),
+            details: Default::default(),
+        }
+    }
+}
+
 /// Moves forward through one device's segment events.
 pub struct HeapSweep<'a> {
     capture: &'a Capture,
@@ -45,20 +75,14 @@ impl<'a> HeapSweep<'a> {
             // An event that maps memory does not always say for which pool.
             let placement = inside.first().map_or(range.placement, |it| it.block.placement);
             let placement = tables.placements[placement];
-            let heap = heaps.entry((placement.pool, placement.kind)).or_insert_with(|| Heap {
-                pool: tables.text(placement.pool),
-                kind: tables.text(placement.kind),
-                padding_bytes: Some(0),
-                kept_for_replay: placement.pool.is_some(),
-                ..Heap::default()
-            });
+            let heap = heaps
+                .entry((placement.pool, placement.kind))
+                .or_insert_with(|| Tally { padding_bytes: Some(0), ..Tally::default() });
             add_range(heap, &range, inside, instant, kind_of(placement).is_some())?;
         }
-        let mut heaps: Vec<Heap> = heaps.into_values().collect();
-        for heap in &mut heaps {
-            let used = heap.requested_bytes + heap.pending_bytes + heap.padding_bytes.unwrap_or(0);
-            heap.slack_bytes = heap.reserved_bytes - heap.unused_bytes - used;
-        }
+        let mut heaps: Vec<Heap> = (heaps.into_iter())
+            .map(|((pool, kind), tally)| tally.heap(tables.text(pool), tables.text(kind)))
+            .collect();
         heaps.sort_by_key(|heap| std::cmp::Reverse(heap.reserved_bytes));
         let total: u64 = heaps.iter().map(|heap| heap.reserved_bytes).sum();
         (rest.is_empty() && total == reserved).then_some(heaps)
@@ -99,13 +123,13 @@ impl<'a> HeapSweep<'a> {
 
 /// `None` if the blocks overlap or stick out. Where chunks can be moved, each that is empty is unused.
 fn add_range(
-    heap: &mut Heap,
+    heap: &mut Tally,
     range: &Segment,
     blocks: &[&Allocation],
     instant: Instant,
     chunks_move: bool,
 ) -> Option<()> {
-    let add_gap = |heap: &mut Heap, from: u64, to: u64| {
+    let add_gap = |heap: &mut Tally, from: u64, to: u64| {
         heap.largest_free_bytes = heap.largest_free_bytes.max(to.checked_sub(from)?);
         let [from, to] = [from, to].map(|address| address.saturating_sub(range.address));
         let whole_chunks =

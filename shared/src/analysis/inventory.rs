@@ -40,7 +40,7 @@ impl Analysis {
         uses.sort_by_cached_key(|_, &(_, peak)| Reverse(peak));
         let described = uses.into_iter().map(|(kind, (end_bytes, peak_bytes))| KindUse {
             kind: capture.tables.strings[kind].to_string(),
-            end_bytes,
+            end_bytes: Some(end_bytes),
             peak_bytes,
         });
         described.collect()

@@ -19,6 +19,8 @@ mod readings;
 mod releases;
 mod report;
 mod sensors;
+mod stated;
+mod states;
 mod steps;
 mod timeline;
 mod trend;
@@ -33,6 +35,7 @@ use self::code::CodeMap;
 use self::levels::LevelIndex;
 use self::names::{FoldedModules, Namer};
 use self::phases::Phases;
+use self::states::States;
 use crate::model::{Capture, DeviceId, Instant, Marker};
 use crate::report::{Moment, Stacks};
 
@@ -58,6 +61,8 @@ pub enum OptionError {
     NoSuchDevice { wanted: String, known: Vec<String> },
     #[error("it has no reset {wanted}; choose from 0 (the start) to {resets}")]
     NoSuchReset { wanted: u32, resets: u32 },
+    #[error(transparent)]
+    BadReport(crate::import::ImportError),
 }
 
 /// The instants from `first` to `last`, both included.
@@ -123,22 +128,28 @@ pub struct Analysis {
     run: Run,
     levels: LevelIndex,
     phases: Phases,
+    states: States,
     code: CodeMap,
     modules: FoldedModules,
+    /// Where the file is a report, and so has no events.
+    stated: Option<crate::report::Report>,
     unlabelled: Option<Unlabelled>,
 }
 
 impl Analysis {
     pub fn new(capture: Capture, options: Options) -> Result<Self, OptionError> {
+        let run = Run::choose(&capture, options.since_reset)?;
         Ok(Self {
             top: options.top.unwrap_or(usize::MAX),
             older_than_s: options.older_than_s.unwrap_or(300.0),
             devices: choose_devices(&capture, options.device)?,
-            run: Run::choose(&capture, options.since_reset)?,
+            run,
+            states: States::new(&capture, run.span),
             levels: LevelIndex::new(&capture),
             phases: Phases::new(&capture),
             code: CodeMap::new(&capture.tables, &options.own),
             modules: FoldedModules::new(&capture),
+            stated: stated_report(&capture, !options.own.is_empty())?,
             unlabelled: Unlabelled::new(&capture),
             capture,
         })
@@ -148,18 +159,33 @@ impl Analysis {
         &self.capture
     }
 
-    /// What is alive on `device` at `instant`, with the stacks that its groups refer to.
+    /// What is alive on `device` at `instant`, with the stacks that its groups refer to. Of a
+    /// device that is known only by states, this is the nearest state.
     pub fn moment(&self, device: &str, instant: Instant) -> Option<(Moment, Stacks)> {
         let device = self.capture.tables.find_device(device)?;
         let instant = instant.min(self.capture.end());
         let mut namer = Namer::new(self);
-        let moment = self.moments(device, [instant], &mut namer).remove(&instant)?;
+        let moment = match self.points(device) {
+            Some(points) => self.stated_moment(device, points.nearest(instant)?, &mut namer),
+            None => self.moments(device, [instant], &mut namer).remove(&instant)?,
+        };
         Some((moment, namer.into_stacks()))
     }
 
     fn seconds(&self, ticks: u64) -> Option<f64> {
         self.capture.header.clock.seconds(ticks)
     }
+}
+
+fn stated_report(
+    capture: &Capture,
+    own: bool,
+) -> Result<Option<crate::report::Report>, OptionError> {
+    let Some((_, Marker::Report { json })) = capture.markers.first() else { return Ok(None) };
+    let mut report = crate::import::own_report::parse(json).map_err(OptionError::BadReport)?;
+    let warning = "--own changes nothing, since the file is a report and not a capture.";
+    report.warnings.extend(own.then(|| warning.to_owned()));
+    Ok(Some(report))
 }
 
 fn choose_devices(capture: &Capture, wanted: Option<String>) -> Result<Vec<DeviceId>, OptionError> {

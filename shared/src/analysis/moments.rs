@@ -33,7 +33,7 @@ impl Analysis {
                 requested_bytes: levels.requested(info),
                 allocated_bytes: levels.allocated(info),
                 reserved_bytes: levels.reserved(info),
-                pending_bytes: levels.pending,
+                pending_bytes: Some(levels.pending),
                 unlisted_bytes: levels.bytes - groups.iter().map(|group| group.bytes).sum::<u64>(),
                 groups,
                 categories: self.categories(alive, levels.bytes),

@@ -53,6 +53,9 @@ impl Analysis {
     }
 
     fn reserved_at(&self, device: DeviceId, instant: Instant) -> Option<u64> {
+        if let Some(points) = self.points(device) {
+            return points.beside(instant)?.state.reserved_bytes;
+        }
         self.levels
             .at(&self.capture, device, instant)
             .reserved(&self.capture.tables.devices[device])

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::Analysis;
 use super::live::LiveSweep;
 use super::names::Namer;
-use crate::model::{Allocation, Instant, Marker, State, StateGroup, StateRole};
+use crate::model::{Allocation, Instant, Marker, State, StateRole};
 use crate::report::{DeviceReport, Group, HeldOnDevice, Release};
 
 impl Analysis {
@@ -90,33 +90,8 @@ impl Analysis {
     fn add_state(&self, release: &mut Release, state: &State, namer: &mut Namer) {
         let listed = state.groups.iter().fold(0_u64, |sum, it| sum.saturating_add(it.bytes));
         let bytes = state.requested_bytes.or(state.allocated_bytes).unwrap_or(0).max(listed);
-        let mut groups: Vec<&StateGroup> = state.groups.iter().collect();
-        groups.sort_by_key(|group| Reverse(group.bytes));
-        let groups = groups.into_iter().take(self.top).map(|it| self.stated_group(it, namer));
-        add(release, &state.device, bytes, groups.collect());
-    }
-
-    fn stated_group(&self, group: &StateGroup, namer: &mut Namer) -> Group {
-        let origin = namer.exact(group.origin);
-        Group {
-            bytes: group.bytes,
-            count: group.count.unwrap_or(group.sizes.len() as u64),
-            modules: origin.module.iter().cloned().collect(),
-            origin,
-            tensor_tag: group.tensor_tag.clone(),
-            category: group.category.clone(),
-            sizes: group.sizes.clone(),
-            size_counts: Vec::new(),
-            age_s: group.age_us.map(|(young, old)| (young as f64 / 1e6, old as f64 / 1e6)),
-            preexisting: 0,
-            phases: Vec::new(),
-            kinds: group.kind.iter().cloned().collect(),
-            pools: Vec::new(),
-            streams: Vec::new(),
-            shape: None,
-            dtype: None,
-            attributes: Default::default(),
-        }
+        let groups = self.stated_groups(state.groups.iter(), namer);
+        add(release, &state.device, bytes, groups);
     }
 }
 

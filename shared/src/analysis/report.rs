@@ -9,6 +9,11 @@ use crate::report::{DeviceReport, PhaseReport, Report, SCHEMA_VERSION, Source};
 
 impl Analysis {
     pub fn report(&self) -> Report {
+        if let Some(stated) = self.stated.clone() {
+            let chosen =
+                |id: &str| self.devices.iter().any(|&it| self.capture.tables.devices[it].id == id);
+            return stated.narrowed(chosen, self.top);
+        }
         let mut namer = Namer::new(self);
         let devices: Vec<_> =
             self.devices.iter().map(|&id| self.device_report(id, &mut namer)).collect();
@@ -91,15 +96,22 @@ impl Analysis {
     fn device_report(&self, id: DeviceId, namer: &mut Namer) -> DeviceReport {
         let (capture, run) = (&self.capture, self.run.span);
         let device = &capture.tables.devices[id];
-        let highs = self.levels.highs(capture, id, run);
-        let phases = self.phases.highs(run, |span| self.levels.highs(capture, id, span));
         let ooms: Vec<(Instant, &OutOfMemory)> = (self.markers())
             .filter_map(|(instant, marker)| match marker {
                 Marker::OutOfMemory(oom) if oom.device == device.id => Some((instant, oom)),
                 _ => None,
             })
             .collect();
+        let readings = (self.readings(id).into_iter())
+            .filter(|&(instant, _)| run.contains(instant))
+            .map(|(instant, reading)| self.split(id, instant, reading))
+            .collect();
+        if let Some(points) = self.points(id) {
+            return DeviceReport { readings, ..self.stated_report(id, points, &ooms, namer) };
+        }
 
+        let highs = self.levels.highs(capture, id, run);
+        let phases = self.phases.highs(run, |span| self.levels.highs(capture, id, span));
         let mut instants = vec![highs.used.instant, run.last];
         let reserved_peak = device.knows_reserved.then_some(highs.reserved.instant);
         instants.extend(reserved_peak);
@@ -123,7 +135,7 @@ impl Analysis {
             peak_active_bytes: peak.requested_bytes.map(|_| highs.active),
             peak_allocated_bytes: highs.allocated(device),
             peak_reserved_bytes: device.knows_reserved.then_some(highs.reserved.bytes),
-            totals,
+            totals: Some(totals),
             peak,
             reserved_peak: reserved_peak.map(moment),
             end,
@@ -141,10 +153,7 @@ impl Analysis {
             kinds: self.kinds(id),
             largest: self.largest(id, namer),
             old: self.old(id, namer),
-            readings: (self.readings(id).into_iter())
-                .filter(|&(instant, _)| run.contains(instant))
-                .map(|(instant, reading)| self.split(id, instant, reading))
-                .collect(),
+            readings,
         }
     }
 }

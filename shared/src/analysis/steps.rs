@@ -57,6 +57,7 @@ impl Analysis {
         let has_events = capture.allocations.iter().any(|it| it.device == device)
             || capture.untracked.iter().any(|&(id, _)| id == device)
             || !spans.iter().filter_map(|it| counters(it.marker, &info.id)).any(has_levels);
+        let has_events = has_events && self.points(device).is_none();
         let mut previous = self.step_before_run();
         let mut steps: Vec<StepReport> = Vec::with_capacity(spans.len());
         for &StepSpan { series, span, marker } in &spans {

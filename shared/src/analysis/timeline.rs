@@ -1,7 +1,10 @@
 //! Memory over time, at the width of a screen.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
+use super::states::Points;
 use super::{Analysis, Span};
 use crate::model::{Clock, Instant};
 
@@ -15,6 +18,8 @@ pub struct Timeline {
     pub range: (u64, u64),
     pub columns: Vec<TimelineColumn>,
     pub bands: Vec<PhaseBand>,
+    /// The source holds only states, so the columns are separate points and must not be joined.
+    pub only_states: bool,
 }
 
 /// The highest level within one column, so that no spike is lost.
@@ -27,6 +32,8 @@ pub struct TimelineColumn {
     /// The time of `instant`, or the column's start if that is later.
     pub time: u64,
     pub reserved_bytes: Option<u64>,
+    /// False between states. Such a column has no level, and the instant of the nearest state.
+    pub is_known: bool,
 }
 
 /// A stretch during which `name` is the innermost open phase.
@@ -60,7 +67,13 @@ impl Analysis {
         };
         let whole = Span { first: before(start), last: in_run(capture.instant_at(end)) };
 
+        let points = self.points(device);
         let column = |index: usize| {
+            if let Some(points) = points {
+                let until =
+                    if index + 1 == count { end.saturating_add(1) } else { edge(index + 1) };
+                return column_of_states(points, edge(index)..until);
+            }
             let last = if index + 1 == count { whole.last } else { before(edge(index + 1)) };
             let highs =
                 self.levels.highs(capture, device, Span { first: before(edge(index)), last });
@@ -70,6 +83,7 @@ impl Analysis {
                 time: capture.time_at(highs.used.instant).max(edge(index)),
                 reserved_bytes: (capture.tables.devices[device].knows_reserved)
                     .then_some(highs.reserved.bytes),
+                is_known: true,
             }
         };
         Some(Timeline {
@@ -78,6 +92,7 @@ impl Analysis {
             range: (start, end),
             columns: (0..count).map(column).collect(),
             bands: self.bands(whole, (start, end), (end - start) / count as u64),
+            only_states: points.is_some(),
         })
     }
 
@@ -97,5 +112,18 @@ impl Analysis {
             }
         }
         bands
+    }
+}
+
+fn column_of_states(points: Points, times: Range<u64>) -> TimelineColumn {
+    let inside = points.during(times.clone());
+    let highest = inside.peak();
+    let shown = highest.or_else(|| points.nearest_in_time(times.start));
+    TimelineColumn {
+        bytes: highest.and_then(|point| point.state.bytes()).unwrap_or(0),
+        instant: shown.map_or(Instant::START, |point| point.instant),
+        time: shown.map_or(times.start, |point| point.time),
+        reserved_bytes: inside.iter().filter_map(|point| point.state.reserved_bytes).max(),
+        is_known: highest.is_some(),
     }
 }

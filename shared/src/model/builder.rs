@@ -89,7 +89,12 @@ impl CaptureBuilder {
             Record::Label { allocation, key, value } => {
                 return self.label(allocation, key, value);
             }
-            Record::Marker(marker) => self.mark(*marker),
+            Record::Marker(marker) => {
+                if let Marker::State(state) = &*marker {
+                    self.count_volume(state.volume())?;
+                }
+                self.mark(*marker)
+            }
         };
         if let Some(change) = change {
             self.advance_to(time);

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::OriginId;
+use super::{OriginId, State};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -81,11 +81,22 @@ pub enum Marker {
         origin: Option<OriginId>,
     },
     State(State),
+    /// Something that happened, in the words of the tool that wrote the source.
+    Event {
+        /// Its kind, such as `load`.
+        name: String,
+        text: String,
+        host_bytes: Option<u64>,
+    },
     /// The program's code has ended.
     Exit(Exit),
     /// The process has learnt its rank, which the header therefore lacks.
     Rank {
         rank: u32,
+    },
+    /// An imported JSON report, which stands for the whole capture.
+    Report {
+        json: String,
     },
     /// A kind from a later version.
     #[serde(other)]
@@ -107,7 +118,7 @@ impl Marker {
             Self::OutOfMemory(OutOfMemory { origin, .. }) | Self::Note { origin, .. } => {
                 origin.iter_mut().collect()
             }
-            Self::State(state) => state.groups.iter_mut().map(|group| &mut group.origin).collect(),
+            Self::State(state) => state.origins_mut(),
             _ => Vec::new(),
         }
     }
@@ -205,6 +216,9 @@ pub struct Holder {
 #[serde(default)]
 pub struct PoolState {
     pub name: String,
+    /// The id of the graph's or private pool that this is a part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub private: Option<String>,
     pub reserved_bytes: Option<u64>,
     pub requested_bytes: Option<u64>,
     pub padding_bytes: Option<u64>,
@@ -246,45 +260,4 @@ pub struct Telemetry {
     pub temperature_c: Option<f64>,
     pub utilization_percent: Option<f64>,
     pub throttle_reasons: Option<Vec<String>>,
-}
-
-/// An instant that a source describes without the history that led to it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct State {
-    pub device: String,
-    pub role: StateRole,
-    pub phase: Option<String>,
-    pub requested_bytes: Option<u64>,
-    pub allocated_bytes: Option<u64>,
-    pub reserved_bytes: Option<u64>,
-    pub groups: Vec<StateGroup>,
-    pub pools: Vec<PoolState>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum StateRole {
-    Peak,
-    ReservedPeak,
-    OutOfMemory,
-    Release,
-    End,
-    #[default]
-    #[serde(other)]
-    Sample,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StateGroup {
-    pub origin: OriginId,
-    pub bytes: u64,
-    pub count: Option<u64>,
-    pub tensor_tag: Option<String>,
-    pub category: Option<String>,
-    pub kind: Option<String>,
-    #[serde(default)]
-    pub sizes: Vec<u64>,
-    /// The youngest and the oldest.
-    pub age_us: Option<(u64, u64)>,
 }

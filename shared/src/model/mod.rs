@@ -13,6 +13,7 @@ mod marker;
 mod ownership;
 mod record;
 mod segments;
+mod state;
 mod tables;
 
 pub use builder::{CaptureBuilder, InvalidRecord};
@@ -25,10 +26,11 @@ pub use ids::{
 };
 pub use kind::Kind;
 pub use marker::{
-    Exit, Holder, Marker, ModelAction, NoteLevel, OutOfMemory, PoolState, Reading, State,
-    StateGroup, StateRole, Step, StepCounters, Telemetry,
+    Exit, Holder, Marker, ModelAction, NoteLevel, OutOfMemory, PoolState, Reading, Step,
+    StepCounters, Telemetry,
 };
 pub use ownership::is_within;
 pub use record::{Block, LabelKey, Labels, Record, Segment};
 pub use segments::SegmentMap;
+pub use state::{State, StateGroup, StateKind, StateOrigin, StateRole};
 pub use tables::{Device, Frame, Measure, Origin, Placement, StackNode, Table, Tables};

@@ -5,10 +5,19 @@ use indexmap::IndexMap;
 use super::{DeviceReport, Moment, OomReport, OriginNames, Report};
 
 /// The figures of one row of a table.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Amount {
     pub bytes: u64,
-    pub count: u64,
+    pub count: Option<u64>,
+}
+
+impl Amount {
+    pub const NOTHING: Self = Self { bytes: 0, count: Some(0) };
+
+    pub fn add(&mut self, bytes: u64, count: Option<u64>) {
+        self.bytes += bytes;
+        self.count = self.count.zip(count).map(|(sum, count)| sum + count);
+    }
 }
 
 /// The last row of a table, which makes it add up to its moment's total.
@@ -27,13 +36,13 @@ impl Remainder {
     }
 
     pub fn beside(unlisted_bytes: u64, hidden: impl Iterator<Item = Amount>) -> Option<Self> {
-        let (mut bytes, mut count, mut hidden_rows) = (unlisted_bytes, 0, 0);
+        let (mut sum, mut hidden_rows) = (Amount::NOTHING, 0);
         for amount in hidden {
-            bytes += amount.bytes;
-            count += amount.count;
+            sum.add(amount.bytes, amount.count);
             hidden_rows += 1;
         }
-        let count = (unlisted_bytes == 0).then_some(count);
+        let (bytes, count) =
+            (sum.bytes + unlisted_bytes, sum.count.filter(|_| unlisted_bytes == 0));
         (hidden_rows > 0 || bytes > 0).then_some(Self { bytes, count, hidden_rows, unlisted_bytes })
     }
 }

@@ -45,11 +45,12 @@ impl OomReport {
     /// Reserved memory that could serve a request, were it in one piece. A graph's cannot.
     pub fn unused_bytes(&self) -> Option<u64> {
         let moment = &self.moment;
-        let Some(heaps) = &moment.heaps else {
-            let in_use = moment.allocated_bytes.unwrap_or(moment.bytes() + moment.pending_bytes);
-            return Some(moment.reserved_bytes?.saturating_sub(in_use));
-        };
-        Some(heaps.iter().filter(|heap| !heap.kept_for_replay).map(|heap| heap.free_bytes()).sum())
+        let in_heaps = moment.heaps.as_ref().and_then(|heaps| {
+            heaps.iter().filter(|heap| !heap.kept_for_replay).map(|heap| heap.free_bytes()).sum()
+        });
+        let active = moment.bytes() + moment.pending_bytes.unwrap_or(0);
+        let in_use = moment.allocated_bytes.unwrap_or(active);
+        in_heaps.or_else(|| Some(moment.reserved_bytes?.saturating_sub(in_use)))
     }
 
     /// Whether the tracking allocator refused it. What that leaves unused is the rest of chunks that

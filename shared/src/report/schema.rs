@@ -97,7 +97,8 @@ pub struct DeviceReport {
     pub peak_active_bytes: Option<u64>,
     pub peak_allocated_bytes: Option<u64>,
     pub peak_reserved_bytes: Option<u64>,
-    pub totals: Totals,
+    /// `None` for a source that holds only states.
+    pub totals: Option<Totals>,
     pub peak: Moment,
     pub reserved_peak: Option<Moment>,
     pub end: Moment,
@@ -118,7 +119,7 @@ pub struct DeviceReport {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KindUse {
     pub kind: String,
-    pub end_bytes: u64,
+    pub end_bytes: Option<u64>,
     pub peak_bytes: u64,
 }
 
@@ -179,7 +180,7 @@ pub struct Moment {
     pub allocated_bytes: Option<u64>,
     pub reserved_bytes: Option<u64>,
     /// Freed by the program, but waiting for another stream.
-    pub pending_bytes: u64,
+    pub pending_bytes: Option<u64>,
     /// Largest first. With `unlisted_bytes` they add up to [`Self::bytes`].
     pub groups: Vec<Group>,
     pub unlisted_bytes: u64,
@@ -225,7 +226,7 @@ pub struct OriginNames {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group {
     pub bytes: u64,
-    pub count: u64,
+    pub count: Option<u64>,
     #[serde(flatten)]
     pub origin: OriginNames,
     pub tensor_tag: Option<String>,

@@ -9,6 +9,7 @@ use super::{
 use crate::units::{format_bytes, format_seconds};
 
 pub const UNKNOWN: &str = "unknown";
+pub const NO_TOTALS: &str = "unknown, since the source holds only states";
 pub const NO_DEVICES: &str = "No memory was allocated in this capture.";
 
 pub type Quote = fn(&str) -> String;
@@ -97,7 +98,7 @@ pub fn attributes(group: &Group) -> Vec<String> {
 
 /// What stands in for the location of a group that has none.
 pub fn no_location(group: &Group) -> &'static str {
-    if group.preexisting > 0 && group.preexisting == group.count {
+    if group.preexisting > 0 && Some(group.preexisting) == group.count {
         "unknown (made before recording)"
     } else {
         "unknown (no stack)"

@@ -108,6 +108,7 @@ fn markers(origin: OriginId) -> Vec<Marker> {
         category: None,
         kind: None,
         sizes: vec![4],
+        modules: vec!["model.0".into()],
         age_us: Some((1, 2)),
     };
     vec![
@@ -156,9 +157,20 @@ fn markers(origin: OriginId) -> Vec<Marker> {
         }),
         Marker::Gap { lost_events: 3 },
         Marker::warning("mind this"),
+        Marker::Event { name: "load".into(), text: "loaded".into(), host_bytes: Some(9) },
         Marker::State(State {
             device: device(),
             role: StateRole::Sample,
+            peak_bytes: Some(16),
+            kinds: vec![StateKind { name: "buffer".into(), bytes: 8, peak_bytes: Some(16) }],
+            origins: vec![StateOrigin {
+                origin,
+                count: 3,
+                total_bytes: 12,
+                max_bytes: 4,
+                freed: 1,
+                mean_life_us: Some(7),
+            }],
             groups: vec![group],
             pools: pools(),
             ..Default::default()

@@ -133,7 +133,7 @@ fn cells(group: &Group, innermost: Option<&str>, total: u64) -> impl IntoView + 
             {share(group.bytes, total)}
             <div class="meter"><div style:width=width /></div>
         </div>
-        <span role="gridcell" class="number count">{number(group.count)}</span>
+        <span role="gridcell" class="number count">{group.count.map(number)}</span>
         <div role="gridcell" class="origin">
             <div class="labels"><span class="title clip">{name.title}</span>{chips.collect_view()}</div>
             <div class="where muted clip" title=group.origin.location.as_deref().map(printable)>

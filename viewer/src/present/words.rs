@@ -135,7 +135,7 @@ fn sizes(group: &Group) -> Option<String> {
         // A line may break between sizes, but not within one.
         .map(|part| part.replace(' ', "\u{a0}"))
         .collect();
-    if !parts.is_empty() && group.size_counts.iter().sum::<u64>() < group.count {
+    if !parts.is_empty() && Some(group.size_counts.iter().sum::<u64>()) < group.count {
         parts.push("and\u{a0}others".to_owned());
     }
     (!parts.is_empty()).then(|| parts.join(", "))
@@ -153,7 +153,7 @@ fn age(group: &Group) -> Option<String> {
 }
 
 pub fn why_no_stack(group: &Group) -> &'static str {
-    if group.preexisting > 0 && group.preexisting == group.count {
+    if group.preexisting > 0 && Some(group.preexisting) == group.count {
         "This was allocated before the recording began, so its stack is unknown."
     } else {
         "No stack was recorded. PyTorch's own snapshots have none for a backward pass on a GPU."

@@ -8,6 +8,10 @@ const LEAST_SHARE: u64 = 4;
 
 pub fn find(subject: &Subject) -> Vec<Finding> {
     let (analysis, peak) = (subject.analysis, &subject.device.peak);
+    // The importer of states warns of what they leave out, in its source's terms.
+    if analysis.points(subject.id).is_some() {
+        return Vec::new();
+    }
     let (mut listed, mut earlier, mut stackless) = (0, 0, 0);
     for allocation in analysis.alive_at(subject.id, peak.instant) {
         let Some(origin) = allocation.block.origin else { continue };

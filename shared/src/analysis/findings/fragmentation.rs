@@ -19,7 +19,7 @@ pub fn find(subject: &Subject) -> Option<Finding> {
         moment.heaps.as_ref()?.iter().partition(|heap| heap.kept_for_replay);
     let reserved = moment.reserved_bytes?;
     let needed = device.peak_allocated_bytes.max(device.peak_active_bytes)?;
-    let kept: u64 = kept.iter().map(|heap| heap.free_bytes()).sum();
+    let kept: u64 = kept.iter().map(|heap| heap.free_bytes()).sum::<Option<u64>>()?;
     let excess = reserved.saturating_sub(kept).saturating_sub(needed);
     // Memory that was reserved before the run may have served a peak that the run does not show.
     let grew = moment.instant > subject.analysis.run.span.first;
@@ -28,7 +28,7 @@ pub fn find(subject: &Subject) -> Option<Finding> {
     }
     let worst = open.into_iter().max_by_key(|heap| heap.free_bytes())?;
     let [reserved, needed, unused, slack] =
-        [reserved, needed, worst.unused_bytes, worst.slack_bytes].map(format_bytes);
+        [reserved, needed, worst.unused_bytes?, worst.slack_bytes?].map(format_bytes);
     let text = format!(
         "Reserved memory reaches {reserved}, though at most {needed} is in use. The {} pool then \
          has {unused} in unused segments and {slack} between live blocks.",

@@ -24,8 +24,13 @@ pub fn section<'a>(document: &mut Document<'a>, device: &'a DeviceReport) {
 }
 
 fn levels(document: &mut Document, device: &DeviceReport) {
-    let totals = &device.totals;
-    let times = |count| words::counted(count as usize, "allocation");
+    let totals = device.totals.as_ref();
+    let counted = |name: &str, figures: Option<(u64, u64)>| match figures {
+        Some((bytes, count)) => {
+            (Some(bytes), format!("{name}: {}", words::counted(count as usize, "allocation")))
+        }
+        None => (None, name.to_owned()),
+    };
     let levels = [
         (device.peak_requested_bytes, "Peak requested".to_owned()),
         (device.peak_allocated_bytes, "Peak allocated".to_owned()),
@@ -33,11 +38,11 @@ fn levels(document: &mut Document, device: &DeviceReport) {
         (device.capacity_bytes, "Capacity".to_owned()),
         (device.start_requested_bytes, "Requested at the start".to_owned()),
         (device.end_requested_bytes, "Requested at the end".to_owned()),
-        (Some(totals.allocated_bytes), format!("Made: {}", times(totals.allocated_count))),
-        (Some(totals.freed_bytes), format!("Freed: {}", times(totals.freed_count))),
-        (totals.smallest_bytes, "Smallest allocation".to_owned()),
-        (totals.mean_bytes, "Mean allocation".to_owned()),
-        (totals.largest_bytes, "Largest allocation".to_owned()),
+        counted("Made", totals.map(|it| (it.allocated_bytes, it.allocated_count))),
+        counted("Freed", totals.map(|it| (it.freed_bytes, it.freed_count))),
+        (totals.and_then(|it| it.smallest_bytes), "Smallest allocation".to_owned()),
+        (totals.and_then(|it| it.mean_bytes), "Mean allocation".to_owned()),
+        (totals.and_then(|it| it.largest_bytes), "Largest allocation".to_owned()),
     ];
     let rows = levels.map(|(bytes, name)| {
         [words::size(bytes), bytes.map(words::number).unwrap_or_default(), name]
@@ -46,8 +51,8 @@ fn levels(document: &mut Document, device: &DeviceReport) {
 }
 
 fn moment<'a>(document: &mut Document<'a>, moment: &'a Moment) {
-    let pending = (moment.pending_bytes > 0)
-        .then(|| format!(", pending frees {}", format_bytes(moment.pending_bytes)));
+    let pending = (moment.pending_bytes.filter(|&bytes| bytes > 0))
+        .map(|bytes| format!(", pending frees {}", format_bytes(bytes)));
     document.paragraph(format!(
         "Requested {}, allocated {}, reserved {}{}{}.{}",
         words::size(moment.requested_bytes),

@@ -32,7 +32,7 @@ pub fn table<'a>(document: &mut Document<'a>, moment: &'a Moment) {
 pub fn table_of<'a>(document: &mut Document<'a>, groups: &'a [Group], total: u64, unlisted: u64) {
     let (shown, hidden) = groups.split_at(document.top.min(groups.len()));
     let mut rows: Vec<Row> = (shown.iter())
-        .map(|group| row(group.bytes, total, Some(group.count), describe(document, group)))
+        .map(|group| row(group.bytes, total, group.count, describe(document, group)))
         .collect();
     let hidden = hidden.iter().map(|group| Amount { bytes: group.bytes, count: group.count });
     if let Some(remainder) = Remainder::beside(unlisted, hidden) {
@@ -89,7 +89,7 @@ fn sizes(group: &Group) -> String {
             None => format_bytes(size),
         })
         .collect();
-    let more = group.count.saturating_sub(group.size_counts.iter().sum());
+    let more = group.count.unwrap_or(0).saturating_sub(group.size_counts.iter().sum());
     if more > 0 && !group.size_counts.is_empty() {
         sizes.push(format!("{} more", words::number(more)));
     }

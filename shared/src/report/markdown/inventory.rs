@@ -14,12 +14,12 @@ pub fn heaps(document: &mut Document, moment: &Moment) {
             let kept = if heap.kept_for_replay { ", kept for replay" } else { "" };
             [
                 format_bytes(heap.reserved_bytes),
-                format_bytes(heap.unused_bytes),
-                format_bytes(heap.slack_bytes),
+                words::size(heap.unused_bytes),
+                words::size(heap.slack_bytes),
                 words::size(heap.padding_bytes),
-                format_bytes(heap.pending_bytes),
-                format_bytes(heap.requested_bytes),
-                format_bytes(heap.largest_free_bytes),
+                words::size(heap.pending_bytes),
+                words::size(heap.requested_bytes),
+                words::size(heap.largest_free_bytes),
                 markdown_name(&heap.name()) + kept,
             ]
         })
@@ -42,9 +42,7 @@ pub fn heaps(document: &mut Document, moment: &Moment) {
 pub fn section(document: &mut Document, device: &DeviceReport) {
     origins(document, device);
     let kinds: Vec<_> = (device.kinds.iter())
-        .map(|it| {
-            [format_bytes(it.peak_bytes), format_bytes(it.end_bytes), markdown_name(&it.kind)]
-        })
+        .map(|it| [format_bytes(it.peak_bytes), words::size(it.end_bytes), markdown_name(&it.kind)])
         .collect();
     if !kinds.is_empty() {
         document.heading(3, "By kind");

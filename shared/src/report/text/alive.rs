@@ -89,9 +89,9 @@ impl<'a> Names<'a> {
 fn rows(moment: &Moment) -> Vec<(Names<'_>, digest::Amount)> {
     let mut rows = IndexMap::<_, digest::Amount>::new();
     for group in &moment.groups {
-        let amount = rows.entry(Names::of(group)).or_default();
-        amount.bytes += group.bytes;
-        amount.count += group.count;
+        rows.entry(Names::of(group))
+            .or_insert(digest::Amount::NOTHING)
+            .add(group.bytes, group.count);
     }
     rows.sort_by_cached_key(|_, amount| Reverse(amount.bytes));
     rows.into_iter().collect()
@@ -104,7 +104,7 @@ pub fn lines(places: &Places, moment: &Moment, top: usize) -> Vec<String> {
     };
     let rows = rows(moment);
     let shown = rows.iter().take(top).map(|(names, amount)| {
-        figures(amount.bytes, Some(amount.count)).into_iter().chain(names.cells(places)).collect()
+        figures(amount.bytes, amount.count).into_iter().chain(names.cells(places)).collect()
     });
     let hidden = rows.iter().skip(top).map(|&(_, amount)| amount);
     let remainder = digest::Remainder::new(moment, hidden).map(|remainder| {

@@ -4,7 +4,7 @@ use super::Page;
 use super::answer::quote;
 use super::table::{self, Cell, Column};
 use super::width::wrap;
-use crate::report::{Group, Heap, Moment, OriginNames, digest, words};
+use crate::report::{Group, Heap, Moment, OriginNames, Totals, digest, words};
 use crate::units::{format_bytes, format_seconds};
 
 /// All pools on one line, without the parts that are empty.
@@ -12,12 +12,19 @@ pub fn heap_line(lead: &str, moment: &Moment) -> Vec<String> {
     let Some(heaps) = moment.heaps.as_ref().filter(|heaps| !heaps.is_empty()) else {
         return Vec::new();
     };
-    let all = |part: fn(&Heap) -> u64| heaps.iter().map(part).sum::<u64>();
+    if heaps.iter().any(|heap| heap.free_bytes().is_none()) {
+        let sizes = heaps
+            .iter()
+            .map(|it| format!("{} {}", format_bytes(it.reserved_bytes), quote(&it.name())));
+        return wrap(&format!("{lead}: {}", sizes.collect::<Vec<_>>().join(" + ")));
+    }
+    let all = |part: fn(&Heap) -> Option<u64>| heaps.iter().filter_map(part).sum::<u64>();
     let open = || heaps.iter().filter(|heap| !heap.kept_for_replay);
-    let (unused, slack) = (open().map(|it| it.unused_bytes), open().map(|it| it.slack_bytes));
+    let (unused, slack) =
+        (open().filter_map(|it| it.unused_bytes), open().filter_map(|it| it.slack_bytes));
     let (unused, slack): (u64, u64) = (unused.sum(), slack.sum());
     let parts = [
-        ("in use", all(|heap| heap.requested_bytes + heap.padding_bytes.unwrap_or(0))),
+        ("in use", all(|heap| Some(heap.requested_bytes? + heap.padding_bytes.unwrap_or(0)))),
         ("pending", all(|heap| heap.pending_bytes)),
         ("slack", slack),
         ("unused", unused),
@@ -26,7 +33,8 @@ pub fn heap_line(lead: &str, moment: &Moment) -> Vec<String> {
     let parts: Vec<String> = (parts.iter().filter(|&&(_, bytes)| bytes > 0))
         .map(|&(name, bytes)| format!("{} {name}", format_bytes(bytes)))
         .collect();
-    let largest = open().map(|heap| heap.largest_free_bytes).max().filter(|&bytes| bytes > 0);
+    let largest =
+        open().filter_map(|heap| heap.largest_free_bytes).max().filter(|&bytes| bytes > 0);
     let largest = largest.map(|bytes| format!("; largest free {}", format_bytes(bytes)));
     wrap(&format!("{lead}: {}{}", parts.join(" + "), largest.unwrap_or_default()))
 }
@@ -69,12 +77,12 @@ fn pools(when: &str, moment: &Moment) -> Vec<String> {
         let kept = if heap.kept_for_replay { ", kept for replay" } else { "" };
         let sizes = [
             Some(heap.reserved_bytes),
-            Some(heap.unused_bytes),
-            Some(heap.slack_bytes),
+            heap.unused_bytes,
+            heap.slack_bytes,
             heap.padding_bytes,
-            Some(heap.pending_bytes),
-            Some(heap.requested_bytes),
-            Some(heap.largest_free_bytes),
+            heap.pending_bytes,
+            heap.requested_bytes,
+            heap.largest_free_bytes,
         ];
         sizes.map(words::size).into_iter().chain([heap.name() + kept]).map(Cell::text).collect()
     };
@@ -83,7 +91,18 @@ fn pools(when: &str, moment: &Moment) -> Vec<String> {
 }
 
 fn totals(page: &Page) -> Vec<String> {
-    let totals = &page.device.totals;
+    let mut sentences = match &page.device.totals {
+        Some(totals) => lifetime(totals),
+        None => vec![format!("Over the run: {}", words::NO_TOTALS)],
+    };
+    sentences.extend(page.device.kinds.iter().map(|kind| {
+        let (peak, end) = (format_bytes(kind.peak_bytes), words::size(kind.end_bytes));
+        format!("  Kind {}: {peak} at most, {end} at the end", quote(&kind.kind))
+    }));
+    sentences.iter().flat_map(|sentence| wrap(sentence)).collect()
+}
+
+fn lifetime(totals: &Totals) -> Vec<String> {
     let [made, freed] = [totals.allocated_bytes, totals.freed_bytes].map(format_bytes);
     let [count, frees] = [totals.allocated_count, totals.freed_count].map(words::number);
     let mut sentences =
@@ -93,11 +112,7 @@ fn totals(page: &Page) -> Vec<String> {
             [totals.smallest_bytes, totals.mean_bytes, totals.largest_bytes].map(words::size);
         sentences.push(format!("  Sizes: smallest {smallest}, mean {mean}, largest {largest}"));
     }
-    sentences.extend(page.device.kinds.iter().map(|kind| {
-        let [peak, end] = [kind.peak_bytes, kind.end_bytes].map(format_bytes);
-        format!("  Kind {}: {peak} at most, {end} at the end", quote(&kind.kind))
-    }));
-    sentences.iter().flat_map(|sentence| wrap(sentence)).collect()
+    sentences
 }
 
 const NAMES: [Column; 3] =

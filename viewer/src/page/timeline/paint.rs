@@ -29,7 +29,10 @@ impl Painting<'_> {
         self.chart.timeline.bands.iter().for_each(|band| self.band(band));
         self.size_axis();
         self.time_axis();
-        self.levels();
+        match self.chart.timeline.only_states {
+            true => self.states(),
+            false => self.levels(),
+        }
         self.chart.oom_times.iter().for_each(|&time| self.out_of_memory(time));
         self.sight.iter().for_each(|sight| self.cursor(sight));
         self.peak();
@@ -98,6 +101,22 @@ impl Painting<'_> {
         pen.context.line_to(LEFT, scale.bottom);
         pen.colour("--area", 1.0);
         pen.context.fill();
+    }
+
+    /// Each on a stem of its own, since nothing is known of the time between them.
+    fn states(&self) {
+        let Self { pen, scale, .. } = self;
+        for column in self.chart.timeline.columns.iter().filter(|column| column.is_known) {
+            let (x, y) = (scale.x(column.time), scale.y(column.bytes));
+            if let Some(y) = column.reserved_bytes.map(|bytes| scale.y(bytes)) {
+                pen.colour("--reserved", 1.0);
+                pen.rectangle((x - 5.0, y - 0.75), (x + 5.0, y + 0.75));
+            }
+            pen.colour("--accent", 0.35);
+            pen.rectangle((x - 0.5, y), (x + 0.5, scale.bottom));
+            pen.colour("--accent", 1.0);
+            pen.dot((x, y), 3.0);
+        }
     }
 
     /// Lays a path of steps along a level.
