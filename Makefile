@@ -56,6 +56,7 @@ test-gpu: setup ## Run the CUDA tests on a real card, and compare a dry run with
 bench: setup ## Run the benchmarks, on the public samples where they need some
 	$(BIN)/python benchmarks/allocator_fit.py $(SAMPLES)/snapshots/*.pickle
 	$(BIN)/python benchmarks/allocator_torch.py
+	$(BIN)/python benchmarks/large_files.py $(SAMPLES)
 	cargo bench --locked --package vramscope --no-default-features --bench tracking
 
 lint: setup ## Run rustfmt, clippy, ruff and mypy

@@ -12,4 +12,4 @@ mod open;
 pub mod report;
 pub mod units;
 
-pub use open::{OpenError, open};
+pub use open::{OpenError, open, read_json};

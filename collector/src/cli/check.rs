@@ -27,7 +27,7 @@ Exit status: 0 passed, 1 failed, 2 bad usage or input. A run that did not finish
 #[command(mut_arg("top", |flag| flag.help("Show N of the origins that grew [default: 8]")))]
 #[command(group(ArgGroup::new("criterion").required(true).multiple(true)))]
 pub struct Args {
-    /// A capture or a PyTorch memory snapshot; - reads standard input
+    /// A capture or another tool's file; - reads standard input
     file: PathBuf,
     /// The highest peak that any GPU may have, such as 20GiB
     #[arg(long, value_name = "SIZE", value_parser = parse_size, group = "criterion")]

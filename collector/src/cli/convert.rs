@@ -17,7 +17,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A capture or a PyTorch memory snapshot; - reads standard input
+    /// A capture or another tool's file; - reads standard input
     file: PathBuf,
     /// The file to write or replace: NAME.vram, NAME.json or NAME.md
     #[arg(short, long, value_name = "OUT")]

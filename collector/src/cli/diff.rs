@@ -18,7 +18,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, mut_arg("older_than", |flag| flag.hide(true)))]
 pub struct Args {
-    /// The earlier run: a capture or a PyTorch memory snapshot
+    /// The earlier run: a capture or another tool's file
     before: PathBuf,
     /// The later run, in any format
     after: PathBuf,

@@ -10,6 +10,8 @@ use vramscope_shared::analysis::{Analysis, Options};
 use vramscope_shared::model::Capture;
 use vramscope_shared::report::Report;
 
+use super::progress::Progress;
+
 /// Whether `path` stands for standard input.
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
@@ -41,7 +43,8 @@ pub fn open(path: &Path) -> anyhow::Result<Capture> {
         return Err(file_error(path, "it is a folder, not a file"));
     } else {
         let file = File::open(path).map_err(|error| file_error(path, error))?;
-        vramscope_shared::open(BufReader::new(file))
+        let progress = Progress::reading(file.metadata().map_or(0, |it| it.len()));
+        vramscope_shared::open(BufReader::with_capacity(1 << 16, progress.follow(file)))
     };
     opened.map_err(|error| file_error(path, error))
 }

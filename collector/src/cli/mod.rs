@@ -8,6 +8,7 @@ mod diff;
 mod input;
 mod output;
 mod plan;
+mod progress;
 mod record;
 mod replay;
 mod report;

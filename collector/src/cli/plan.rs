@@ -105,7 +105,9 @@ fn plan_text(argument: &str) -> anyhow::Result<String> {
         true => Box::new(std::io::stdin()),
         false => Box::new(File::open(path).map_err(|error| file_error(path, error))?),
     };
-    std::io::read_to_string(source).map_err(|error| file_error(path, error))
+    let is_plan = |json: &str| json.starts_with('[') && json.contains("\"op\"");
+    vramscope_shared::read_json(std::io::BufReader::new(source), is_plan)
+        .map_err(|error| file_error(path, error))
 }
 
 fn open(

@@ -18,7 +18,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A capture or a PyTorch memory snapshot, or a folder of them to compare; - reads standard input
+    /// A capture or another tool's file, or a folder of them to compare; - reads standard input
     #[arg(value_name = "FILE|DIR")]
     file: PathBuf,
     /// text fits one screen; md and json have everything

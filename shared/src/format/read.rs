@@ -6,6 +6,7 @@ use super::columns::ColumnReader;
 use super::decode::{BadBatch, Events, Numbering};
 use super::frames::{FrameError, next_map};
 use super::maps::{BatchMap, FORMAT_NAME, HeaderMap, Identity};
+use crate::import::limits::MAX_CAPTURE_EXPANSION;
 use crate::model::{Capture, CaptureBuilder, Marker, Record};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -14,6 +15,8 @@ pub enum ReadError {
     CutHeader,
     #[error("the capture is damaged at byte {offset}, before its first event: {cause}")]
     Damaged { offset: usize, cause: String },
+    #[error("the capture unpacks to more than the limit of {} times its size", MAX_CAPTURE_EXPANSION.1)]
+    Expands,
     #[error("this zstd file is not a vramscope capture")]
     NotACapture,
     #[error(
@@ -37,12 +40,17 @@ pub fn read_so_far(bytes: &[u8]) -> Result<Capture, ReadError> {
 fn read_frames(bytes: &[u8], flushed: bool) -> Result<Capture, ReadError> {
     let mut rest = bytes;
     let mut reader = Reader::new(&mut rest)?;
+    let (allowance, ratio) = MAX_CAPTURE_EXPANSION;
+    let mut room = allowance.saturating_add(ratio.saturating_mul(bytes.len() as u64));
     loop {
         let offset = bytes.len() - rest.len();
         if flushed && rest.is_empty() {
             return Ok(reader.builder.finish(true));
         }
-        let outcome = next_map(&mut rest).and_then(|map| {
+        let map = next_map(&mut rest);
+        let size = map.as_ref().map_or(0, |map| map.len() as u64);
+        room = room.checked_sub(size).ok_or(ReadError::Expands)?;
+        let outcome = map.and_then(|map| {
             reader.map(&map).map_err(|fault| FrameError::Damaged(fault.to_string()))
         });
         let warning = match outcome {

@@ -48,7 +48,16 @@ impl Compression {
         }
     }
 
-    pub(crate) fn decompress<'a>(self, packed: impl Read + 'a) -> io::Result<Decompressed<'a>> {
+    /// `prefix` is the start of `packed`.
+    pub(crate) fn decompress<'a>(
+        self,
+        prefix: &[u8],
+        packed: impl Read + 'a,
+    ) -> io::Result<Decompressed<'a>> {
+        let stated = zstd::zstd_safe::get_frame_content_size(prefix).ok().flatten();
+        if stated.is_some_and(|size| size > MAX_DECOMPRESSED_BYTES) {
+            return Err(io::Error::other(CompressionError::TooLarge));
+        }
         let decoder: Box<dyn Read> = match self {
             Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(packed)),
             Self::Zstd => Box::new(zstd::Decoder::new(packed)?),
@@ -95,7 +104,7 @@ mod tests {
     fn output_beyond_the_limit_is_refused() {
         let packed = zstd::encode_all(&[7; 1000][..], 1).unwrap();
         let unpack = |room| {
-            let stream = Compression::Zstd.decompress(packed.as_slice()).unwrap();
+            let stream = Compression::Zstd.decompress(&packed, packed.as_slice()).unwrap();
             Decompressed { room, ..stream }.read_to_end(&mut Vec::new())
         };
         assert_eq!(unpack(1000).unwrap(), 1000);

@@ -1,5 +1,7 @@
 //! Guesses what a file is that vramscope does not read, so that the message can say.
 
+use std::io::Read;
+
 use super::quote;
 
 /// Offset, bytes and meaning.
@@ -35,7 +37,7 @@ pub(crate) fn describe(prefix: &[u8]) -> String {
     if let Some(known) = by_signature(prefix) {
         return known.to_owned();
     }
-    match as_text(prefix) {
+    match as_text(prefix, 20) {
         Some(text) => describe_text(text.trim_start_matches('\u{feff}').trim_start()),
         None if prefix.iter().all(|&byte| byte == 0) => "filled with zero bytes".to_owned(),
         None if contains(&prefix[..prefix.len().min(64)], b"\xa6format\xa9vramscope") => {
@@ -61,25 +63,25 @@ pub(crate) fn by_signature(prefix: &[u8]) -> Option<&'static str> {
     }
 }
 
-fn contains(bytes: &[u8], part: &[u8]) -> bool {
+pub(crate) fn contains(bytes: &[u8], part: &[u8]) -> bool {
     bytes.windows(part.len()).any(|window| window == part)
 }
 
-fn as_text(prefix: &[u8]) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match prefix {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(prefix).into_owned(),
-    };
+/// More lenient than [`describe`], since a log may have any bytes between its own lines.
+pub(crate) fn may_be_text(prefix: &[u8]) -> bool {
+    as_text(prefix, 3).is_some()
+}
+
+/// If at most one character in `odds` is none that text has.
+fn as_text(prefix: &[u8], odds: usize) -> Option<String> {
+    let mut decoded = Vec::new();
+    super::text::decode(prefix, prefix).ok()?.read_to_end(&mut decoded).ok()?;
+    let text = String::from_utf8_lossy(&decoded).into_owned();
     let is_odd = |character: &char| {
         *character == char::REPLACEMENT_CHARACTER
-            || (character.is_control() && !"\t\n\r\x1b".contains(*character))
+            || (character.is_control() && !"\t\n\r\x08\x1b".contains(*character))
     };
-    (text.chars().filter(is_odd).count() * 20 <= text.chars().count()).then_some(text)
+    (text.chars().filter(is_odd).count() * odds <= text.chars().count()).then_some(text)
 }
 
 fn describe_text(text: &str) -> String {
@@ -95,8 +97,6 @@ fn describe_text(text: &str) -> String {
         }
     } else if text.starts_with('<') && lower.contains("<svg") {
         "an SVG image".to_owned()
-    } else if is_json(text) && text.contains("\"traceEvents\"") {
-        "a profiler trace in JSON".to_owned()
     } else if is_json(text) {
         "JSON".to_owned()
     } else {
@@ -105,7 +105,7 @@ fn describe_text(text: &str) -> String {
 }
 
 /// The text may be only the start of a file.
-fn is_json(text: &str) -> bool {
+pub(crate) fn is_json(text: &str) -> bool {
     let parsed = serde_json::from_str::<serde::de::IgnoredAny>(text);
     text.starts_with(['{', '[']) && parsed.map_or_else(|error| error.is_eof(), |_| true)
 }

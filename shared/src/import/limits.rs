@@ -3,6 +3,10 @@
 
 /// Of one compressed stream.
 pub const MAX_DECOMPRESSED_BYTES: u64 = 16 << 30;
+/// A JSON document is held in memory whole.
+pub const MAX_JSON_BYTES: u64 = 8 << 30;
+/// What the frames of a capture may unpack to: so many bytes, and so many for each of the file's.
+pub const MAX_CAPTURE_EXPANSION: (u64, u64) = (64 << 20, 4096);
 pub const MAX_COMPRESSION_LAYERS: usize = 3;
 pub const MAX_STRING_BYTES: u64 = 16 << 20;
 /// Containers within containers. A snapshot has 10 levels at most.

@@ -1,0 +1,132 @@
+//! Opens any file that vramscope reads, telling its format by its content.
+
+mod text;
+
+use std::io::{self, BufRead, Read};
+
+use crate::format;
+use crate::import::compression::{Compression, CompressionError};
+use crate::import::limits::{MAX_COMPRESSION_LAYERS, MAX_DECOMPRESSED_BYTES};
+use crate::import::pickle::{self, PickleError};
+use crate::import::snapshot::{self, SnapshotError};
+use crate::import::text::decode;
+use crate::import::{ImportError, foreign};
+use crate::model::Capture;
+
+/// How much of a file is looked at to tell its format.
+const PREFIX_BYTES: u64 = 256 * 1024;
+
+const NEEDS: &str = "vramscope needs a .vram capture or its JSON report, a PyTorch memory snapshot or \
+     profiler trace, an mmgp report, a SYCL memtrace log or a step probe log";
+
+/// Each is one line that reads well after `FILE: `.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OpenError {
+    #[error("the file is empty")]
+    Empty,
+    #[error("cannot be read: {0}")]
+    Unreadable(io::Error),
+    #[error("seems to be {seems}; {NEEDS}")]
+    Foreign { seems: String },
+    #[error("it holds both {first} and {second}; put each in a file of its own")]
+    Ambiguous { first: &'static str, second: &'static str },
+    #[error("its {what} is larger than the limit of {} GiB", limit >> 30)]
+    TooLarge { what: &'static str, limit: u64 },
+    #[error(transparent)]
+    Import(#[from] ImportError),
+    #[error(transparent)]
+    Compression(CompressionError),
+    #[error(transparent)]
+    Capture(#[from] format::ReadError),
+    #[error(transparent)]
+    Pickle(PickleError),
+    #[error(transparent)]
+    Snapshot(SnapshotError),
+}
+
+impl From<io::Error> for OpenError {
+    fn from(error: io::Error) -> Self {
+        error.downcast().map_or_else(Self::Unreadable, Self::Compression)
+    }
+}
+
+impl From<PickleError> for OpenError {
+    fn from(error: PickleError) -> Self {
+        match error {
+            PickleError::Read(error) => error.into(),
+            PickleError::Code(name) => Self::Foreign {
+                seems: format!("a pickle of Python objects (it names {name}; nothing was run)"),
+            },
+            error => Self::Pickle(error),
+        }
+    }
+}
+
+impl From<SnapshotError> for OpenError {
+    fn from(error: SnapshotError) -> Self {
+        match error {
+            SnapshotError::OtherData(what) => {
+                Self::Foreign { seems: format!("a pickle of {what}") }
+            }
+            error => Self::Snapshot(error),
+        }
+    }
+}
+
+/// Reads a capture, or imports a file of another format. Either may be compressed.
+pub fn open(reader: impl BufRead) -> Result<Capture, OpenError> {
+    let (prefix, mut whole) = unpack(Box::new(reader))?;
+    if format::is_capture(&prefix) {
+        Ok(format::read(&read_limited(whole, MAX_DECOMPRESSED_BYTES, "capture")?)?)
+    } else if foreign::by_signature(&prefix).is_some() {
+        Err(OpenError::Foreign { seems: foreign::describe(&prefix) })
+    } else if pickle::is_pickle(&prefix) {
+        Ok(snapshot::import(&pickle::read(&mut whole)?)?)
+    } else if foreign::may_be_text(&prefix) {
+        text::open(&prefix, whole)
+    } else {
+        Err(OpenError::Foreign { seems: foreign::describe(&prefix) })
+    }
+}
+
+/// The JSON in a file that is no input of [`open`], such as a plan, but is saved in the same ways.
+/// Inside a log it is the first document that is `wanted`.
+pub fn read_json(reader: impl BufRead, wanted: impl Fn(&str) -> bool) -> Result<String, OpenError> {
+    let (prefix, whole) = unpack(Box::new(reader))?;
+    if foreign::by_signature(&prefix).is_some() || !foreign::may_be_text(&prefix) {
+        let seems = foreign::describe(&prefix);
+        return Err(ImportError(format!("seems to be {seems}, and JSON is needed")).into());
+    }
+    text::find_json(text::read_json_text(decode(&prefix, whole)?)?, wanted)
+}
+
+type Source<'a> = Box<dyn Read + 'a>;
+
+/// Takes the compression off, other than a capture's own.
+fn unpack(mut source: Source) -> Result<(Vec<u8>, Source), OpenError> {
+    for _ in 0..=MAX_COMPRESSION_LAYERS {
+        let (prefix, whole) = with_prefix(source)?;
+        source = match Compression::of(&prefix).filter(|_| !format::is_capture(&prefix)) {
+            _ if prefix.is_empty() => return Err(OpenError::Empty),
+            Some(compression) => Box::new(compression.decompress(&prefix, whole)?),
+            None => return Ok((prefix, whole)),
+        };
+    }
+    Err(OpenError::Compression(CompressionError::TooManyLayers))
+}
+
+/// The start of `source`, and all of it.
+fn with_prefix(mut source: Source) -> io::Result<(Vec<u8>, Source)> {
+    let mut prefix = Vec::new();
+    (&mut source).take(PREFIX_BYTES).read_to_end(&mut prefix)?;
+    Ok((prefix.clone(), Box::new(io::Cursor::new(prefix).chain(source))))
+}
+
+fn read_limited(source: impl Read, limit: u64, what: &'static str) -> Result<Vec<u8>, OpenError> {
+    let mut bytes = Vec::new();
+    match source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        true => Err(OpenError::TooLarge { what, limit }),
+        false => Ok(bytes),
+    }
+}

@@ -1,0 +1,156 @@
+//! Tells the text formats apart: a plot's page, a JSON document, or a log.
+
+use std::collections::BTreeSet;
+use std::io::{BufReader, Read};
+
+use serde::de::IgnoredAny;
+
+use super::{OpenError, read_limited, with_prefix};
+use crate::import::limits::MAX_JSON_BYTES;
+use crate::import::text::{self, LoggedJson};
+use crate::import::{ImportError, foreign, memtrace, mmgp, own_report, step_probe, trace};
+use crate::import::{pickle, snapshot, trace_plot};
+use crate::model::Capture;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Json {
+    Trace,
+    Mmgp,
+    Report,
+}
+
+impl Json {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Trace => "a profiler trace",
+            Self::Mmgp => "an mmgp report",
+            Self::Report => "a vramscope report",
+        }
+    }
+
+    /// By the keys of a whole, valid document.
+    fn of(json: &str) -> serde_json::Result<Option<Self>> {
+        if json.trim_start().starts_with('[') {
+            serde_json::from_str::<IgnoredAny>(json)?;
+            return Ok(Self::hinted(json).filter(|&kind| kind == Self::Trace));
+        }
+        let fields: std::collections::BTreeMap<String, IgnoredAny> = serde_json::from_str(json)?;
+        let keys: BTreeSet<&str> = fields.keys().map(String::as_str).collect();
+        let has = |key| keys.contains(key);
+        Ok(if has("traceEvents") {
+            Some(Self::Trace)
+        } else if has("phases") && (has("live_now") || has("threshold_mb")) {
+            Some(Self::Mmgp)
+        } else {
+            (has("schema") && has("devices")).then_some(Self::Report)
+        })
+    }
+
+    /// What a document that cannot be read whole was meant to be.
+    fn hinted(json: &str) -> Option<Self> {
+        let start = json.as_bytes().get(..1 << 18).unwrap_or(json.as_bytes());
+        let has = |key: &str| foreign::contains(start, format!("\"{key}\"").as_bytes());
+        if has("traceEvents") || has("deviceProperties") || (has("ph") && has("ts")) {
+            Some(Self::Trace)
+        } else if has("threshold_mb") || has("live_now") {
+            Some(Self::Mmgp)
+        } else {
+            (has("schema") && (has("source") || has("devices"))).then_some(Self::Report)
+        }
+    }
+
+    fn import(self, json: &str) -> Result<Capture, ImportError> {
+        match self {
+            Self::Trace => trace::import(json),
+            Self::Mmgp => mmgp::import(json),
+            Self::Report => own_report::import(json),
+        }
+    }
+}
+
+/// `saved_prefix` is the start of `saved`.
+pub fn open(saved_prefix: &[u8], saved: impl Read) -> Result<Capture, OpenError> {
+    let foreign = || OpenError::Foreign { seems: foreign::describe(saved_prefix) };
+    let (prefix, whole) = with_prefix(text::decode(saved_prefix, saved)?)?;
+    let start = String::from_utf8_lossy(&prefix);
+    if foreign::is_json(text::without_codes(&start).trim_start()) {
+        let json = read_json_text(whole)?;
+        return match Json::of(&json) {
+            Ok(kind) => Ok(kind.ok_or_else(foreign)?.import(&json)?),
+            // Other lines may follow the document, or lie inside it.
+            Err(error) => in_log(json.as_bytes())?
+                .ok_or_else(|| broken(&json, &error).unwrap_or_else(foreign)),
+        };
+    }
+    if let Some(at) = trace_plot::find(&prefix) {
+        let mut page = BufReader::with_capacity(1 << 16, whole);
+        std::io::copy(&mut (&mut page).take(at as u64), &mut std::io::sink())?;
+        return Ok(snapshot::import(&pickle::read(&mut trace_plot::pickle(page))?)?);
+    }
+    in_log(whole)?.ok_or_else(foreign)
+}
+
+pub fn read_json_text(text: impl Read) -> Result<String, OpenError> {
+    let bytes = read_limited(text, MAX_JSON_BYTES, "JSON")?;
+    let json = String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+    Ok(if json.contains('\x1b') { text::without_codes(&json).into_owned() } else { json })
+}
+
+fn broken(json: &str, error: &serde_json::Error) -> Option<OpenError> {
+    let name = Json::hinted(json)?.name();
+    Some(OpenError::Import(ImportError(match error.is_eof() {
+        true => format!("the file is cut short: it is {name} whose JSON ends too soon"),
+        false => format!("it seems to be {name}, but its JSON is damaged: {error}"),
+    })))
+}
+
+/// `None` if the text has nothing that vramscope reads.
+fn in_log(text: impl Read) -> Result<Option<Capture>, OpenError> {
+    let (mut memtrace, mut probe) = (memtrace::Reader::default(), step_probe::Reader::default());
+    let (mut logged, mut documents, mut fault) = (LoggedJson::default(), Vec::new(), None);
+    text::for_each_line(&mut BufReader::with_capacity(1 << 16, text), |line| {
+        memtrace.line(line)?;
+        probe.line(line)?;
+        if let Some(json) = logged.line(line.text).filter(|json| Json::hinted(json).is_some()) {
+            match Json::of(&json) {
+                Ok(kind) if documents.len() < 2 => documents.extend(kind.map(|kind| (kind, json))),
+                Ok(_) => {}
+                Err(error) => fault = broken(&json, &error),
+            }
+        }
+        match logged.unfinished().len() as u64 > MAX_JSON_BYTES {
+            true => Err(OpenError::TooLarge { what: "JSON", limit: MAX_JSON_BYTES }),
+            false => Ok(()),
+        }
+    })?;
+    let logs =
+        [(memtrace.has_data(), "a SYCL memtrace log"), (probe.has_data(), "a step probe log")];
+    let logs = logs.into_iter().filter_map(|(is_there, name)| is_there.then_some(name));
+    let found: Vec<&str> = documents.iter().map(|(kind, _)| kind.name()).chain(logs).collect();
+    if let [first, second, ..] = found[..] {
+        return Err(OpenError::Ambiguous { first, second });
+    }
+    Ok(Some(match documents.pop() {
+        Some((kind, json)) => kind.import(&json)?,
+        None if memtrace.has_data() => memtrace.finish()?,
+        None if probe.has_data() => probe.finish()?,
+        None => {
+            let cut = || broken(logged.unfinished(), &Json::of(logged.unfinished()).err()?);
+            return fault.or_else(cut).map_or(Ok(None), Err);
+        }
+    }))
+}
+
+/// The JSON of a file that may be saved in any of these ways. Inside a log it is the first document
+/// that is `wanted`; if there is none, the whole text is returned, for its reader to refuse.
+pub fn find_json(text: String, wanted: impl Fn(&str) -> bool) -> Result<String, OpenError> {
+    let (mut logged, mut found) = (LoggedJson::default(), None);
+    if serde_json::from_str::<IgnoredAny>(&text).is_err() {
+        text::for_each_line(&mut text.as_bytes(), |line| {
+            found = found.take().or(logged.line(line.text).filter(|json| wanted(json)));
+            Ok::<(), OpenError>(())
+        })?;
+    }
+    Ok(found.unwrap_or(text))
+}
