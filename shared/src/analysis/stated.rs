@@ -35,7 +35,10 @@ impl Analysis {
         let mut moment = |point| describe(point, last, namer);
 
         let peak = self.with_unseen_peak(id, points, moment(points.peak()));
-        let reserved_peak = highest_reserved(points.iter()).map(|point| moment(Some(point)));
+        let told_reserved = points.iter().filter_map(|it| it.state.peak_reserved_bytes).max();
+        let reserved_peak = highest_reserved(points.iter())
+            .filter(|point| point.state.reserved_bytes >= told_reserved)
+            .map(|point| moment(Some(point)));
         let end = moment(points.end());
         let phases = (self.by_phase(points).into_iter())
             .map(|(name, points)| PhaseReport {
@@ -71,7 +74,9 @@ impl Analysis {
             peak_active_bytes: None,
             peak_allocated_bytes: (most_allocated.and_then(|it| it.state.allocated_bytes))
                 .max(peak.allocated_bytes),
-            peak_reserved_bytes: reserved_peak.as_ref().and_then(|it| it.reserved_bytes),
+            peak_reserved_bytes: reserved_peak
+                .as_ref()
+                .map_or(told_reserved, |it| it.reserved_bytes),
             totals: None,
             peak,
             reserved_peak,
@@ -99,7 +104,7 @@ impl Analysis {
         let mut heaps: Vec<Heap> = state.pools.iter().filter_map(heap).collect();
         heaps.sort_by_key(|heap| Reverse(heap.reserved_bytes));
         Moment {
-            time_s: self.seconds(point.time),
+            time_s: self.seconds(point.time).filter(|_| !state.undated),
             phase: self.phase_of(point).map(str::to_owned),
             requested_bytes: state.requested_bytes,
             allocated_bytes: state.allocated_bytes,
@@ -173,11 +178,16 @@ fn seconds(microseconds: u64) -> f64 {
     microseconds as f64 / 1e6
 }
 
-fn highest_reserved<'a>(points: impl DoubleEndedIterator<Item = Point<'a>>) -> Option<Point<'a>> {
+/// A source that states its peaks is no series of samples: what it does not state is unknown.
+fn highest_reserved<'a>(
+    points: impl DoubleEndedIterator<Item = Point<'a>> + Clone,
+) -> Option<Point<'a>> {
+    let states_peaks = points.clone().any(|point| point.state.role == StateRole::Peak);
     highest(points, StateRole::ReservedPeak, |state| state.reserved_bytes)
+        .filter(|point| !states_peaks || point.state.role == StateRole::ReservedPeak)
 }
 
-fn unknown_moment(instant: Instant) -> Moment {
+pub(super) fn unknown_moment(instant: Instant) -> Moment {
     Moment {
         instant,
         time_s: None,

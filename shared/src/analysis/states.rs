@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::{Analysis, Span};
-use crate::model::{Capture, DeviceId, Instant, Marker, State, StateRole};
+use crate::model::{Allocation, Capture, DeviceId, Instant, Marker, State, StateRole};
 
 /// For each device, the positions of its states among the markers. One with a history has none.
 pub struct States(Vec<Vec<usize>>);
@@ -25,7 +25,8 @@ impl States {
             }
         }
         if positions.iter().any(|found| !found.is_empty()) {
-            let allocating = capture.allocations.iter().map(|allocation| allocation.device);
+            let of_run = |it: &&Allocation| it.born <= run.last && it.freed > run.first;
+            let allocating = capture.allocations.iter().filter(of_run).map(|it| it.device);
             for id in allocating.chain(capture.untracked.iter().map(|&(id, _)| id)) {
                 positions[id.index()].clear();
             }
@@ -96,7 +97,7 @@ impl<'a> Points<'a> {
     /// where the source has no times.
     pub fn beside(self, instant: Instant) -> Option<Point<'a>> {
         let is_timeless = self.capture.header.clock.seconds(0).is_none();
-        self.nearest(instant).filter(|point| {
+        self.nearest(instant).filter(|point| !point.state.undated).filter(|point| {
             point.time == self.capture.time_at(instant)
                 || (is_timeless && point.instant.0.abs_diff(instant.0) == 1)
         })

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::states::Points;
+use super::states::{self, Points};
 use super::{Analysis, Span};
-use crate::model::{Clock, Instant};
+use crate::model::{Clock, Instant, State, StateRole};
 
 /// Times are ticks of `clock`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,14 +116,14 @@ impl Analysis {
 }
 
 fn column_of_states(points: Points, times: Range<u64>) -> TimelineColumn {
-    let inside = points.during(times.clone());
-    let highest = inside.peak();
+    let inside = points.during(times.clone()).iter().filter(|point| !point.state.undated);
+    let highest = states::highest(inside.clone(), StateRole::Peak, State::bytes);
     let shown = highest.or_else(|| points.nearest_in_time(times.start));
     TimelineColumn {
         bytes: highest.and_then(|point| point.state.bytes()).unwrap_or(0),
         instant: shown.map_or(Instant::START, |point| point.instant),
         time: shown.map_or(times.start, |point| point.time),
-        reserved_bytes: inside.iter().filter_map(|point| point.state.reserved_bytes).max(),
+        reserved_bytes: inside.filter_map(|point| point.state.reserved_bytes).max(),
         is_known: highest.is_some(),
     }
 }

@@ -12,6 +12,8 @@ use super::{OriginId, PoolState};
 pub struct State {
     pub device: String,
     pub role: StateRole,
+    /// The source gives it no time. It is no earlier than its marker.
+    pub undated: bool,
     /// By default, the innermost phase that the markers have opened.
     pub phase: Option<String>,
     pub requested_bytes: Option<u64>,
@@ -19,6 +21,7 @@ pub struct State {
     pub reserved_bytes: Option<u64>,
     /// The most that has been in use so far, in the device's measure.
     pub peak_bytes: Option<u64>,
+    pub peak_reserved_bytes: Option<u64>,
     /// What they leave of the level is unlisted.
     pub groups: Vec<StateGroup>,
     pub pools: Vec<PoolState>,
@@ -39,8 +42,12 @@ impl State {
 
     /// No sum of this state's figures is greater.
     pub(super) fn volume(&self) -> u64 {
-        let levels =
-            [self.requested_bytes, self.allocated_bytes, self.reserved_bytes, self.peak_bytes];
+        let levels = [
+            self.requested_bytes,
+            self.allocated_bytes,
+            self.reserved_bytes,
+            self.peak_bytes.max(self.peak_reserved_bytes),
+        ];
         let groups = self
             .groups
             .iter()

@@ -82,7 +82,11 @@ fn readout(controls: Controls, x: f64) -> Option<impl IntoView> {
     let (scale, chart) = (controls.scale.get()?, controls.document.chart.read());
     let timeline = &chart.as_ref()?.timeline;
     let index = scale.column_at(x);
-    let column = controls.column(index)?;
+    // Between states, the nearest one speaks.
+    let nearest = controls.column(index)?.instant;
+    let known = (0..).map_while(|index| controls.column(index)).filter(|column| column.is_known);
+    let column = (controls.column(index).filter(|column| column.is_known))
+        .or_else(|| known.min_by_key(|column| column.instant.0.abs_diff(nearest.0)))?;
     let band =
         timeline.bands.iter().rev().find(|band| (band.start..=band.end).contains(&column.time));
     let phase = band.map(|band| format!(" · {}", printable(&band.name)));

@@ -158,10 +158,12 @@ impl Painting<'_> {
 
     fn peak(&self) {
         let Self { pen, scale, .. } = self;
-        if !scale.shows(self.chart.peak_time) {
+        let (timeline, bytes) = (&self.chart.timeline, self.device.peak.bytes());
+        // A peak that the states only tell of has no place in time.
+        let is_unseen = timeline.only_states && timeline.columns.iter().all(|it| it.bytes < bytes);
+        if is_unseen || !scale.shows(self.chart.peak_time) {
             return;
         }
-        let bytes = self.device.peak.bytes();
         let (x, y) = (scale.x(self.chart.peak_time), scale.y(bytes));
         pen.colour("--panel", 1.0);
         pen.dot((x, y), 6.0);
