@@ -2,6 +2,21 @@
 
 use crate::model::{FrameId, StackId, Tables};
 
+/// A profiler trace cuts the folders of `sys.path` from its paths, so only names tell its packages.
+const TRIMMED_RUNTIME: [&str; 6] =
+    ["torch/", "contextlib.py", "copy.py", "runpy.py", "threading.py", "multiprocessing/"];
+const TRIMMED_LIBRARIES: [&str; 9] = [
+    "accelerate/",
+    "deepspeed/",
+    "diffusers/",
+    "lightning/",
+    "peft/",
+    "pytorch_lightning/",
+    "timm/",
+    "torchvision/",
+    "transformers/",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Owner {
     User,
@@ -103,6 +118,7 @@ impl Paths {
     fn of_python(&self, path: &str) -> Owner {
         let is_runtime = is_standard(path)
             || is_generated(path)
+            || TRIMMED_RUNTIME.iter().any(|start| path.starts_with(start))
             || ["-packages/torch/", "-packages/vramscope/"].iter().any(|part| path.contains(part))
             || self.torch_roots.iter().any(|root| path.starts_with(root));
         let by_default = self.own.is_empty() && !is_runtime && !is_installed(path);
@@ -168,7 +184,10 @@ fn torch_root(path: &str) -> Option<String> {
 fn is_installed(path: &str) -> bool {
     let is_console_script =
         path.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['/', '.']));
-    path.contains("site-packages/") || path.contains("dist-packages/") || is_console_script
+    path.contains("site-packages/")
+        || path.contains("dist-packages/")
+        || is_console_script
+        || TRIMMED_LIBRARIES.iter().any(|start| path.starts_with(start))
 }
 
 fn is_standard(path: &str) -> bool {

@@ -59,6 +59,8 @@ impl<'a> HeapSweep<'a> {
         reserved: u64,
     ) -> Option<Vec<Heap>> {
         self.advance(instant);
+        // A profiler trace has only the total of its segments.
+        (self.capture.header.source != "trace").then_some(())?;
         let tables = &self.capture.tables;
         let mut blocks = blocks.to_vec();
         let kind_of = |placement: Placement| Kind::named(&tables.strings[placement.kind?]);

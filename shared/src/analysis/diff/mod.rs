@@ -135,10 +135,12 @@ impl<'a> Matcher<'a> {
             knows[0] == knows[1] || reports.iter().any(|report| origins(report).next().is_none())
         };
         let same_format = reports[0].source.kind == reports[1].source.kind;
+        // A profiler trace names modules by their classes.
+        let has_trace = reports.iter().any(|report| report.source.kind == "trace");
         Self {
             frames: FrameMatch::new(reports),
             same_format,
-            by_module: same_format || known_alike(|origin| &origin.module),
+            by_module: same_format || (!has_trace && known_alike(|origin| &origin.module)),
             by_tag: same_format || known_alike(|origin| &origin.tag),
             by_line: known_alike(|origin| &origin.location),
         }

@@ -12,6 +12,10 @@ pub fn find(subject: &Subject) -> Vec<Finding> {
     if analysis.points(subject.id).is_some() {
         return Vec::new();
     }
+    // No setting gives this tracer stacks.
+    if analysis.capture.header.source == "memtrace" {
+        return Vec::new();
+    }
     let (mut listed, mut earlier, mut stackless) = (0, 0, 0);
     for allocation in analysis.alive_at(subject.id, peak.instant) {
         let Some(origin) = allocation.block.origin else { continue };
@@ -20,10 +24,16 @@ pub fn find(subject: &Subject) -> Vec<Finding> {
             *(if allocation.held { &mut earlier } else { &mut stackless }) += allocation.block.size;
         }
     }
+    let mut unlisted = peak.bytes() - listed;
+    // A profiler trace has no threshold. It leaves out what came before it, and warns of the rest.
+    if analysis.capture.header.source == "trace" {
+        let at_start = analysis.capture.starts[subject.id.index()].untracked_bytes;
+        earlier += std::mem::take(&mut unlisted).min(at_start);
+    }
     let spots = [
         (
             "min_size",
-            peak.bytes() - listed,
+            unlisted,
             "is in allocations that are not listed",
             "Record with a smaller min_size.",
         ),

@@ -20,6 +20,7 @@ use std::collections::BinaryHeap;
 use self::layout::Layout;
 use self::origins::Interner;
 use self::phases::Phases;
+pub(super) use self::phases::is_compiler_timer;
 use self::reader::Reader;
 use self::replay::Replay;
 use self::survey::{Frees, Survey};

@@ -33,7 +33,7 @@ pub(super) struct Phases<'a> {
 }
 
 /// `torch.compile` leaves thousands of these, and none is a part of the user's program.
-fn is_compiler_timer(name: &str) -> bool {
+pub(crate) fn is_compiler_timer(name: &str) -> bool {
     name.ends_with("(dynamo_timed)") || name.starts_with("## Call CompiledFxGraph")
 }
 
