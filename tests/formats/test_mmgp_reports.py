@@ -25,7 +25,8 @@ def opened(vramscope, report_of, tmp_path):
         converted = tmp_path / "out.vram"
         converted.unlink(missing_ok=True)
         vramscope("convert", source, "-o", converted)
-        assert report_of(converted) == (direct := report_of(source))
+        direct = report_of(source)
+        assert report_of(converted) == direct
         for form in ("text", "md"):
             vramscope("report", source, "--format", form)
         return direct, direct["devices"][0]
