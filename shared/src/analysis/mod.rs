@@ -23,6 +23,7 @@ mod stated;
 mod states;
 mod steps;
 mod timeline;
+mod told;
 mod trend;
 mod verdict;
 
@@ -107,7 +108,12 @@ impl Run {
         let wanted = since_reset.unwrap_or(resets);
         let first =
             *starts.get(wanted as usize).ok_or(OptionError::NoSuchReset { wanted, resets })?;
-        let next = starts.get(wanted as usize + 1).copied();
+        // Between the logs of two processes, the memory of the first is freed as part of neither.
+        let exit_before = |next: Instant| {
+            let mut own = capture.markers.iter().filter(|it| (first..next).contains(&it.0));
+            own.find(|it| matches!(it.1, Marker::Exit(_))).map_or(next, |it| it.0)
+        };
+        let next = starts.get(wanted as usize + 1).copied().map(exit_before);
         Ok(Self {
             span: Span { first, last: next.unwrap_or(capture.end()) },
             since_reset: wanted,

@@ -124,7 +124,7 @@ impl Analysis {
         let moment = |instant: Instant| moments[&instant].clone();
         let (totals, origins) = self.totals(id, namer);
         let (peak, end) = (moment(highs.used.instant), moment(run.last));
-        DeviceReport {
+        self.with_told_peaks(DeviceReport {
             id: device.id.clone(),
             name: device.name.clone(),
             uuid: device.uuid.clone(),
@@ -154,6 +154,6 @@ impl Analysis {
             largest: self.largest(id, namer),
             old: self.old(id, namer),
             readings,
-        }
+        })
     }
 }

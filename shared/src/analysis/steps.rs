@@ -125,8 +125,9 @@ impl Analysis {
         Span { first: first.clamp(span.first, span.last), ..span }
     }
 
-    /// Running totals go on through a reset.
+    /// A recording's running totals go on through a reset. In a log, another process begins there.
     fn step_before_run(&self) -> Option<&Step> {
+        (self.capture.header.source == "capture").then_some(())?;
         let mut earlier = self.capture.markers.iter().rev();
         earlier.find_map(|(instant, marker)| match marker {
             Marker::Step(step) if *instant < self.run.span.first => Some(step),

@@ -8,6 +8,7 @@ pub(crate) mod memtrace;
 pub(crate) mod mmgp;
 pub(crate) mod own_report;
 pub(crate) mod pickle;
+mod records;
 pub(crate) mod snapshot;
 pub(crate) mod step_probe;
 pub(crate) mod text;

@@ -18,6 +18,7 @@ pub fn find(subject: &Subject) -> Option<Finding> {
     let mut text = format!("A request for {request}{at} failed. {}", words::shortfall(oom));
     let holders = oom.moment.groups.iter().take(HOLDERS).map(|group| {
         let place = group.origin.location.as_deref().map(short_frame);
+        let place = place.or_else(|| Some(format!("[{}]", group.origin.tag.as_deref()?)));
         let place = place.unwrap_or_else(|| words::no_location(group).to_owned());
         let site = digest::distinct_site(&group.origin).map(short_frame);
         let detail = group.origin.module.clone().or(site).map(|detail| format!(" ({detail})"));

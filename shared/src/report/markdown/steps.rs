@@ -43,7 +43,7 @@ fn summary(series: &SeriesReport, steps: &[StepReport], simulated: bool) -> Stri
     if simulated {
         text += " These are the simulator's times, not a card's.";
     } else if steps.iter().any(|step| !step.synchronized && step.device != "cpu") {
-        text += " The GPU was not waited for, so a time may be that of launching the work.";
+        text += " Unless the program waited for the GPU, a time is that of launching the work.";
     }
     if steps.len() > MOST_ROWS {
         text += &format!(" {MOST_ROWS} steps are shown, evenly spread; the JSON has them all.");
