@@ -106,9 +106,9 @@ def test_a_schedule_gives_steps_and_shows_a_leak(traces, report_of):
 
 def test_only_a_bare_allocation_has_a_shape(traces, report_of):
     groups = report_of(traces / "full.json")["devices"][0]["peak"]["groups"]
-    shapes = {it["operation"]: (it["shape"], it["dtype"]) for it in reversed(groups)}
-    assert shapes["aten::empty"] == ([64, 1024], "bfloat16")
-    assert shapes["AddmmBackward0"][0] is None
+    (leak,) = [it for it in groups if line_of("# the leak") in (it["where"] or "")]
+    assert (leak["shape"], leak["dtype"]) == ([64, 1024], "bfloat16")
+    assert {it["shape"] for it in groups if it["operation"] == "aten::relu"} == {None}
 
 
 def test_an_out_of_memory_event(traces, report_of):
@@ -129,7 +129,12 @@ def test_against_a_recording_and_a_larger_batch(traces, vramscope, tmp_path):
     vramscope("record", "-o", tmp_path / "run.vram", "--", sys.executable, PROGRAM)
     same = diff(tmp_path / "run.vram")
     assert same["peak_change_bytes"] == 0
-    assert not any(line_of("# the leak") in (it["where"] or "") for it in same["changes"])
+    # Only the backward pass moves: from the line that starts it to that of its forward.
+    moved = [
+        it["where"] for it in same["changes"] if abs(it["after_bytes"] - it["before_bytes"]) > 64
+    ]
+    assert len(moved) == 2
+    assert all(any(line_of(text) in it for it in moved) for text in ["else block", ".backward()"])
 
     smaller = diff(traces / "larger.json")
     assert smaller["peak_change_bytes"] == -5 * LAYER_BYTES

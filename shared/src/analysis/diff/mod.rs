@@ -50,13 +50,18 @@ fn warnings(reports: Pair<&Report>, matcher: &Matcher) -> Vec<String> {
         }
     }
     let [before, after] = reports.map(|report| &report.source);
+    let other_names = !matcher.by_module && (before.kind == "trace" || after.kind == "trace");
     let caveats = [
         (before.simulated != after.simulated, "Only one of the runs used a simulated GPU."),
         (
             before.settings.min_size != after.settings.min_size,
             "The runs differ in --min-size, so small origins move to or from the unlisted bytes.",
         ),
-        (!matcher.by_module, "Only one file names modules, so origins are matched without them."),
+        (other_names, "A trace names modules by class, so origins are matched without them."),
+        (
+            !matcher.by_module && !other_names,
+            "Only one file names modules, so origins are matched without them.",
+        ),
         (!matcher.by_line, "Only one file has stacks, so origins are matched without them."),
     ];
     warnings.extend(caveats.iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_string()));
