@@ -12,7 +12,7 @@ from measure import COMMAND, bare_load, best_costs, cost_of, stretched
 def main(samples: Path) -> None:
     snapshot = samples / "snapshots" / "train-ctx128.pickle"
     million, longest = (
-        stretched(samples.parent / "tools", snapshot, n) for n in (10**6, 12 * 10**6)
+        stretched(samples.parent / "tools", snapshot, n) for n in (10**6, 15 * 10**6)
     )
     load, report = best_costs([bare_load(million), [COMMAND, "report", million]])
     print(f"pickle.load of a million events: {load}")

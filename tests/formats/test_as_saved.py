@@ -122,6 +122,7 @@ def test_damaged_and_ambiguous_text_says_what_it_is(vramscope, own_report):
     assert "cut short: it is a vramscope report" in refusal(vramscope, text[:900])
     assert "cut short: it is a vramscope report" in refusal(vramscope, "log\n" + text[:900])
     assert "its JSON is damaged" in refusal(vramscope, text.replace('"complete":', '"complete"'))
+    assert "its JSON is damaged" in refusal(vramscope, '{"traceEvents": [{"ts": NaN}]}')
     assert "schema 2" in refusal(vramscope, json.dumps({**report, "schema": 2}))
     report["devices"][0]["peak"]["requested_bytes"] += 1
     assert "do not add up" in refusal(vramscope, json.dumps(report))

@@ -73,7 +73,8 @@ pub fn open(saved_prefix: &[u8], saved: impl Read) -> Result<Capture, OpenError>
     let foreign = || OpenError::Foreign { seems: foreign::describe(saved_prefix) };
     let (prefix, whole) = with_prefix(text::decode(saved_prefix, saved)?)?;
     let start = String::from_utf8_lossy(&prefix);
-    if foreign::is_json(text::without_codes(&start).trim_start()) {
+    let start = text::without_codes(start.trim_start());
+    if foreign::is_json(&start) || (start.starts_with('{') && Json::hinted(&start).is_some()) {
         let json = read_json_text(whole)?;
         return match Json::of(&json) {
             Ok(kind) => Ok(kind.ok_or_else(foreign)?.import(&json)?),

@@ -12,6 +12,7 @@ mod oom_cause;
 mod releases;
 mod schema;
 mod steps;
+mod stated;
 mod text;
 mod verdict;
 pub mod words;

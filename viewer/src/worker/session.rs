@@ -101,6 +101,8 @@ impl Session {
     }
 
     fn time_of(&self, moment: &Moment) -> u64 {
-        self.analysis.capture().time_at(moment.instant)
+        // A report that was read from a file has the instants of a capture that is not here.
+        let capture = self.analysis.capture();
+        capture.time_at(moment.instant.min(capture.end()))
     }
 }
