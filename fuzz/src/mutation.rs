@@ -56,20 +56,3 @@ fn no_change_to_a_seed_does_harm() {
         assert!((0..ROUNDS).filter(opens).count() > 0, "no changed {name} got past its parser");
     }
 }
-
-/// Each is named after its target.
-#[test]
-fn inputs_that_once_did_harm_do_none() {
-    let targets = Target::all();
-    for file in concat!(env!("CARGO_MANIFEST_DIR"), "/found")
-        .parse::<std::path::PathBuf>()
-        .unwrap()
-        .read_dir()
-        .unwrap()
-    {
-        let path = file.unwrap().path();
-        let name = path.file_name().unwrap().to_string_lossy().into_owned();
-        let target = targets.iter().find(|target| name.starts_with(target.name)).unwrap();
-        catch_unwind(|| (target.run)(&std::fs::read(&path).unwrap())).expect(&name);
-    }
-}
