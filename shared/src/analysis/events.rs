@@ -2,15 +2,39 @@
 
 use super::Analysis;
 use crate::model::{DeviceId, Instant, Marker, ModelAction, NoteLevel, Reading};
-use crate::report::{EventReport, Release, words};
+use crate::report::{EventReport, Release, Report, words};
 use crate::units::format_bytes;
 
 /// An event with no RAM figure of its own takes one that is at most this old.
 const FRESH_S: f64 = 1.0;
 
 impl Analysis {
+    /// The events of this analysis's `report`, with the levels of `device` where they name no GPU.
+    /// Each has its instant, unless the file is a report.
+    pub fn placed_events(
+        &self,
+        report: &Report,
+        device: &str,
+    ) -> Vec<(Option<Instant>, EventReport)> {
+        if self.stated.is_some() {
+            return report.events.iter().map(|event| (None, event.clone())).collect();
+        }
+        let events = self.events(&report.releases, self.capture.tables.find_device(device));
+        events.into_iter().map(|(instant, event)| (Some(instant), event)).collect()
+    }
+
+    /// The instant of the release at `position` in the report.
+    pub fn release_instant(&self, position: usize) -> Option<Instant> {
+        let mut releases = self.markers().filter(|(_, it)| matches!(it, Marker::Release { .. }));
+        releases.nth(position).map(|(instant, _)| instant)
+    }
+
     /// `releases` are those of the run, and `main` is the device for events that name no GPU.
-    pub(super) fn events(&self, releases: &[Release], main: Option<DeviceId>) -> Vec<EventReport> {
+    pub(super) fn events(
+        &self,
+        releases: &[Release],
+        main: Option<DeviceId>,
+    ) -> Vec<(Instant, EventReport)> {
         let mut releases = releases.iter();
         let mut ram: Option<(Instant, u64)> = None;
         let mut events = Vec::new();
@@ -25,7 +49,7 @@ impl Analysis {
             let gpu = event.device.as_deref().filter(|&id| id != "cpu");
             let gpu = gpu.and_then(|id| self.capture.tables.find_device(id));
             if gpu.is_none_or(|gpu| self.devices.contains(&gpu)) {
-                events.push(self.measured(event, *instant, gpu.or(main), ram));
+                events.push((*instant, self.measured(event, *instant, gpu.or(main), ram)));
             }
         }
         events

@@ -7,10 +7,13 @@ mod diff;
 mod events;
 mod findings;
 mod groups;
+mod heap_map;
 mod heaps;
 mod inventory;
+mod layers;
 mod levels;
 mod live;
+mod members;
 mod moments;
 mod names;
 mod origins;
@@ -21,6 +24,7 @@ mod report;
 mod sensors;
 mod stated;
 mod states;
+mod step_chart;
 mod steps;
 mod timeline;
 mod told;
@@ -29,11 +33,17 @@ mod verdict;
 
 pub use check::{Criteria, Growth, GrowthError};
 pub use code::location_of;
+pub use diff::{Baseline, Contrast, DiffAt};
+pub use heap_map::{HeapMap, HeapSegment, HeapSpan, SpanUse};
+pub use members::{Alive, Member};
+pub use step_chart::{RunBand, SensorColumn, StepChart, StepColumn};
+pub use layers::{Layer, LayerName, Layering, StackBy};
 pub use timeline::{PhaseBand, Timeline, TimelineColumn};
 
 use self::categories::Unlabelled;
 use self::code::CodeMap;
 use self::levels::LevelIndex;
+use self::live::LiveIndex;
 use self::names::{FoldedModules, Namer};
 use self::phases::Phases;
 use self::states::States;
@@ -133,6 +143,7 @@ pub struct Analysis {
     devices: Vec<DeviceId>,
     run: Run,
     levels: LevelIndex,
+    live: LiveIndex,
     phases: Phases,
     states: States,
     code: CodeMap,
@@ -152,6 +163,7 @@ impl Analysis {
             run,
             states: States::new(&capture, run.span),
             levels: LevelIndex::new(&capture),
+            live: LiveIndex::new(&capture),
             phases: Phases::new(&capture),
             code: CodeMap::new(&capture.tables, &options.own),
             modules: FoldedModules::new(&capture),

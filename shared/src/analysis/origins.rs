@@ -7,8 +7,12 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Analysis;
 use super::names::{FoldedOrigin, Namer};
-use crate::model::DeviceId;
+use crate::model::{Allocation, DeviceId};
 use crate::report::{OriginTotals, Totals};
+
+/// Counted in events, not in time, so that it means the same on any card. An activation lives for
+/// hundreds.
+const LONGEST_CHURN_LIFE: u32 = 16;
 
 #[derive(Default)]
 struct Tally {
@@ -17,6 +21,12 @@ struct Tally {
     max_bytes: u64,
     freed: u64,
     life_ticks: u128,
+    churn_bytes: u64,
+}
+
+/// Whether a freed allocation was dropped at once.
+pub(super) fn is_churn(allocation: &Allocation) -> bool {
+    allocation.freed.0 - allocation.born.0 <= LONGEST_CHURN_LIFE
 }
 
 impl Analysis {
@@ -57,6 +67,7 @@ impl Analysis {
             tally.max_bytes = tally.max_bytes.max(size);
             if freed {
                 tally.freed += 1;
+                tally.churn_bytes += size * u64::from(is_churn(allocation));
                 let life = capture.time_at(allocation.freed) - capture.time_at(allocation.born);
                 tally.life_ticks += u128::from(life);
             }
@@ -69,6 +80,7 @@ impl Analysis {
             total_bytes: tally.total_bytes,
             max_bytes: tally.max_bytes,
             freed: tally.freed,
+            churn_bytes: Some(tally.churn_bytes),
             mean_life_s: (tally.life_ticks.checked_div(tally.freed.into()))
                 .and_then(|ticks| self.seconds(ticks as u64)),
         });

@@ -33,7 +33,7 @@ impl Analysis {
             stacks: namer.into_stacks(),
         };
         let main = report.main_device().and_then(|main| self.capture.tables.find_device(&main.id));
-        report.events = self.events(&report.releases, main);
+        report.events = self.events(&report.releases, main).into_iter().map(|it| it.1).collect();
         (report.steps, report.runs) = main.map(|id| self.steps(id)).unwrap_or_default();
         report
     }

@@ -168,6 +168,7 @@ impl Analysis {
             total_bytes: totals.total_bytes,
             max_bytes: totals.max_bytes,
             freed: totals.freed,
+            churn_bytes: None,
             mean_life_s: totals.mean_life_us.map(seconds),
         });
         described.collect()

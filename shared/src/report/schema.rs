@@ -223,7 +223,7 @@ pub struct OriginNames {
 }
 
 /// The live allocations of one origin and tensor tag.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Group {
     pub bytes: u64,
     pub count: Option<u64>,
@@ -268,4 +268,6 @@ pub struct OriginTotals {
     pub freed: u64,
     /// Of those that were freed.
     pub mean_life_s: Option<f64>,
+    /// The part of `total_bytes` that was freed within 16 events.
+    pub churn_bytes: Option<u64>,
 }

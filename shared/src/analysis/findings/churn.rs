@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use super::{Namer, Subject};
+use crate::analysis::origins::is_churn;
 use crate::model::OriginId;
 use crate::report::{Finding, short_frame, words};
 use crate::units::format_bytes;
@@ -11,9 +12,6 @@ const LEAST_BYTES: u64 = 32 << 20;
 /// At least one part in this many of the peak.
 const LEAST_SHARE: u64 = 20;
 const LEAST_COUNT: u64 = 20;
-/// Counted in events, not in time, so that it means the same on any card. An activation lives for
-/// hundreds.
-const LONGEST_LIFE: u32 = 16;
 
 const ADVICE: &str =
     "Work in place or in chunks, or allocate the buffer once and pass it as `out=`.";
@@ -35,7 +33,7 @@ pub fn find(subject: &Subject, namer: &mut Namer) -> Option<Finding> {
             && allocation.device == subject.id
             && run.saw(allocation.born)
             && run.saw(allocation.freed)
-            && allocation.freed.0 - allocation.born.0 <= LONGEST_LIFE
+            && is_churn(allocation)
             && allocation.block.origin.is_some_and(is_direct)
             && let Some(origin) = analysis.folded_origin(allocation)
         {
