@@ -209,6 +209,11 @@ impl Excess {
         let on_gpu = |report| fullness(report).map(|(on_gpu, _)| on_gpu);
         let (over, emptiest) = others.iter().rfind(|(_, one)| on_gpu(one) == on_gpu(fullest))?;
         let (more, less) = (&fullest.main_device()?.peak, &emptiest.main_device()?.peak);
+        Some(Self::between(more, less, over))
+    }
+
+    /// `less` is the lower peak, and `over` its name.
+    pub(super) fn between(more: &Moment, less: &Moment, over: &str) -> Self {
         let held_by_emptiest = by_line(less);
         let mut lines: Vec<_> = (by_line(more).into_iter())
             .map(|(line @ (location, site), fullest_bytes)| ExcessLine {
@@ -220,10 +225,10 @@ impl Excess {
             .filter(|line| line.fullest_bytes > line.emptiest_bytes)
             .collect();
         lines.sort_by_key(|line| Reverse(line.fullest_bytes - line.emptiest_bytes));
-        Some(Self { over: over.clone(), bytes: more.bytes() - less.bytes(), lines })
+        Self { over: over.to_owned(), bytes: more.bytes() - less.bytes(), lines }
     }
 
-    pub(super) fn sentence(&self, quote: Quote) -> String {
+    pub fn sentence(&self, quote: Quote) -> String {
         match self.bytes {
             0 => format!("Its peak is the same as that of {}", quote(&self.over)),
             bytes => format!("It holds {} more than {}", format_bytes(bytes), quote(&self.over)),

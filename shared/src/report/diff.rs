@@ -84,7 +84,7 @@ pub(crate) fn difference(before: u64, after: u64) -> i64 {
 }
 
 /// `+1.50 GiB`, `-512 B`, `0 B`
-pub(super) fn signed(bytes: i64) -> String {
+pub fn signed(bytes: i64) -> String {
     let sign = ["-", "", "+"][(bytes.signum() + 1) as usize];
     format!("{sign}{}", format_bytes(bytes.unsigned_abs()))
 }
@@ -133,7 +133,7 @@ impl DeviceDiff {
     }
 
     /// `The peak on cuda:0 grew by 512 MiB (50%), from 1.00 GiB to 1.50 GiB.`
-    pub(crate) fn answer(&self, quote: Quote) -> String {
+    pub fn answer(&self, quote: Quote) -> String {
         let was = self.before_id.as_deref().map(|id| format!(" (was {})", quote(id)));
         format!("The peak on {}{} {}.", quote(&self.id), was.unwrap_or_default(), self.peak.verb())
     }
@@ -141,7 +141,7 @@ impl DeviceDiff {
 
 impl PeakDiff {
     /// `grew by 512 MiB (50%), from 1.00 GiB to 1.50 GiB`
-    pub(super) fn verb(&self) -> String {
+    pub fn verb(&self) -> String {
         let [before, after] = [self.before_bytes, self.after_bytes].map(format_bytes);
         let amount = self.peak_change_bytes.unsigned_abs();
         let way = match (self.only_in, self.peak_change_bytes) {
@@ -161,7 +161,7 @@ impl PeakDiff {
     }
 
     /// The reserved peak, and whether the peak is now in another phase.
-    pub(super) fn remarks(&self, quote: Quote) -> Vec<String> {
+    pub fn remarks(&self, quote: Quote) -> Vec<String> {
         let reserved = self.reserved_change_bytes.map(|bytes| match bytes {
             0 => "Reserved peak: unchanged.".to_owned(),
             _ => format!("Reserved peak: {}.", signed(bytes)),
@@ -175,7 +175,7 @@ impl PeakDiff {
     }
 
     /// The change, before and after.
-    pub(super) fn figures(&self) -> [String; 3] {
+    pub fn figures(&self) -> [String; 3] {
         let size = |bytes, lacking| match self.only_in == Some(lacking) {
             true => "absent".to_owned(),
             false => format_bytes(bytes),
@@ -207,7 +207,7 @@ impl Change {
         self.module.is_some() || self.location.is_some() || self.tag.is_some()
     }
 
-    pub(super) fn sum(changes: &[Self]) -> Self {
+    pub fn sum(changes: &[Self]) -> Self {
         let total = |side: fn(&Self) -> u64| changes.iter().map(side).fold(0, u64::saturating_add);
         Self {
             before_bytes: total(|change| change.before_bytes),
@@ -216,22 +216,22 @@ impl Change {
         }
     }
 
-    pub(super) fn figures(&self) -> [String; 3] {
+    pub fn figures(&self) -> [String; 3] {
         [signed(self.bytes()), format_bytes(self.before_bytes), format_bytes(self.after_bytes)]
     }
 
     /// The module and the tag.
-    pub(super) fn names(&self, quote: Quote) -> String {
+    pub fn names(&self, quote: Quote) -> String {
         let tag = self.tag.as_deref().map(|tag| quote(&format!("[{tag}]")));
         self.module.as_deref().map(quote).into_iter().chain(tag).collect::<Vec<_>>().join(" ")
     }
 
-    pub(super) fn distinct_site(&self) -> Option<&str> {
+    pub fn distinct_site(&self) -> Option<&str> {
         self.site.as_deref().filter(|_| self.site != self.location)
     }
 
     /// What stands in for a missing location.
-    pub(super) fn no_location(&self) -> &'static str {
+    pub fn no_location(&self) -> &'static str {
         if self.is_named() { words::UNKNOWN } else { "not listed, or no stack" }
     }
 }

@@ -1,211 +1,152 @@
-//! The files that the page knows, and the opening of one. The file on show stays until the next
-//! has opened, so a bad one costs nothing but a message.
+//! The files that the page knows, and which of them is on show.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use serde::Deserialize;
-use vramscope_shared::report::{Report, printable};
-use wasm_bindgen::JsCast;
-use wasm_bindgen_futures::JsFuture;
-use web_sys::{Blob, FileList, Response};
+use vramscope_shared::report::{Report, SiteRun, printable};
+use web_sys::FileList;
 
-use super::analyst::{Analyst, WorkerProgram};
-use crate::protocol::Reply;
-
-/// Beside the page: the files that it is served with.
-const SERVED_LIST: &str = "captures.json";
-const EXAMPLE: &str = "example.vram";
-
-#[derive(Deserialize)]
-struct Served {
-    name: String,
-    url: String,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Entry {
-    pub name: String,
-    source: Source,
-}
-
-#[derive(Clone, PartialEq)]
-enum Source {
-    Served(String),
-    Local(Blob),
-}
-
-#[derive(Clone)]
-pub struct Opened {
-    pub entry: Entry,
-    pub report: Arc<Report>,
-    pub analyst: Rc<Analyst>,
-}
-
-#[derive(Clone)]
-pub struct Loading {
-    pub entry: Entry,
-    /// The share that has been read, while that is known.
-    pub progress: Option<f64>,
-}
+use super::analyst::WorkerProgram;
+use super::slot::Slot;
+use super::sources::{self, Entry, Source};
+use crate::present::selection::{Selection, View};
 
 #[derive(Clone, Copy)]
 pub struct Library {
     pub entries: RwSignal<Vec<Entry>, LocalStorage>,
-    pub opened: RwSignal<Option<Opened>, LocalStorage>,
-    pub loading: RwSignal<Option<Loading>, LocalStorage>,
+    /// Of the site that the page is a part of, oldest first.
+    pub runs: RwSignal<Vec<SiteRun>>,
+    pub selection: RwSignal<Selection>,
+    /// The selection's file.
+    pub main: Slot,
+    /// The file that a diff sets before it, once the diff has been looked at.
+    pub before: Slot,
+    /// What the Ranks view has read, without the long lists.
+    pub outlines: RwSignal<Vec<(Entry, Arc<Report>)>, LocalStorage>,
     /// `NAME: cause`.
     pub error: RwSignal<Option<String>>,
     /// Whether it is known yet which files are served.
     pub listed: RwSignal<bool>,
-    program: StoredValue<WorkerProgram, LocalStorage>,
-    /// The worker of the file that is loading.
-    reader: StoredValue<Option<Analyst>, LocalStorage>,
-    /// Counts the attempts to open a file, to tell the latest from those it overtook.
-    attempt: StoredValue<u32>,
+    pub program: StoredValue<WorkerProgram, LocalStorage>,
 }
 
 impl Library {
-    pub fn new(program: WorkerProgram) -> Self {
-        Self {
-            entries: RwSignal::new_local(Vec::new()),
-            opened: RwSignal::new_local(None),
-            loading: RwSignal::new_local(None),
-            error: RwSignal::new(None),
-            listed: RwSignal::new(false),
-            program: StoredValue::new_local(program),
-            reader: StoredValue::new_local(None),
-            attempt: StoredValue::new(0),
-        }
+    pub fn new(program: WorkerProgram, selection: RwSignal<Selection>) -> Self {
+        let (program, error) = (StoredValue::new_local(program), RwSignal::new(None));
+        let (entries, listed) = (RwSignal::new_local(Vec::new()), RwSignal::new(false));
+        let (runs, main) = (RwSignal::new(Vec::new()), Slot::new(program, error));
+        let (before, outlines) = (Slot::new(program, error), RwSignal::new_local(Vec::new()));
+        let library =
+            Self { before, outlines, entries, runs, selection, main, error, listed, program };
+        // Follows a link, Back, or a view that names another file.
+        let wanted = Memo::new(move |_| selection.read().file.clone().filter(|_| listed.get()));
+        Effect::new(move || {
+            if let Some(name) = wanted.get().filter(|it| library.main.name().as_ref() != Some(it)) {
+                match untrack(|| library.entry(&name)) {
+                    Some(entry) => library.open(entry),
+                    None => error.set(Some(format!(
+                        "{}: this page does not have that file; drop it here",
+                        printable(&name)
+                    ))),
+                }
+            }
+        });
+        let is_at_index = Memo::new(move |_| library.is_at_index());
+        Effect::new(move || {
+            if is_at_index.get() {
+                error.set(None);
+                main.close();
+                before.close();
+            }
+        });
+        library
     }
 
-    /// Lists the files that are served with the page, if any, and opens the first.
+    /// A site shows its index of runs while no file is selected.
+    pub fn is_at_index(self) -> bool {
+        !self.runs.read().is_empty() && self.selection.read().file.is_none()
+    }
+
+    pub fn entry(self, name: &str) -> Option<Entry> {
+        self.entries.read().iter().find(|entry| entry.name == name).cloned()
+    }
+
+    /// Lists the files that come with the page, if any, and opens the first unless the URL names
+    /// one or they have an index.
     pub fn open_served(self) {
         spawn_local(async move {
-            let served = served_list().await.unwrap_or_default().into_iter();
-            self.add(served.map(|file| Entry::new(&file.name, Source::Served(file.url))).collect());
+            let (mut served, runs) = sources::served().await;
+            let wanted = self.selection.read_untracked().file.clone();
+            let example = Entry::example();
+            let is_free = served.iter().all(|entry| entry.name != example.name);
+            served.extend((is_free && wanted.as_ref() == Some(&example.name)).then_some(example));
+            let first = self.add(served).into_iter().next().filter(|_| runs.is_empty());
+            first.filter(|_| wanted.is_none()).into_iter().for_each(|entry| self.open(entry));
+            self.runs.set(runs);
             self.listed.set(true);
         });
     }
 
     pub fn open_example(self) {
-        self.add(vec![Entry::new(EXAMPLE, Source::Served(EXAMPLE.to_owned()))]);
+        self.add(vec![Entry::example()]).into_iter().for_each(|entry| self.open(entry));
     }
 
-    /// Lists dropped or chosen files, and opens the first.
+    /// Lists dropped or chosen files, and opens the first. Two are compared, as is one that a diff
+    /// is waiting for.
     pub fn open_files(self, files: &FileList) {
         let files = (0..files.length()).filter_map(|index| files.get(index));
-        self.add(files.map(|file| Entry::new(&file.name(), Source::Local(file.into()))).collect());
+        let entries = files.map(|file| Entry::new(&file.name(), Source::Local(file.into())));
+        let Selection { view, before: earlier, .. } = self.selection.get_untracked();
+        let is_paired =
+            earlier.is_some() && earlier != self.main.name() && earlier == self.before.name();
+        let wants_second = view == View::Diff && !is_paired && self.main.name().is_some();
+        match &self.add(entries.collect())[..] {
+            // A link may have named it before it was here.
+            [second] if wants_second && earlier.as_ref() == Some(&second.name) => {}
+            [second] if wants_second => {
+                self.selection.write().before = self.main.name();
+                self.open(second.clone());
+            }
+            // Two ranks stay in the list of ranks.
+            [before, after] if view != View::Ranks => {
+                let (view, before) = (View::Diff, Some(before.name.clone()));
+                self.selection.update(|it| *it = Selection { view, before, ..it.clone() });
+                self.open(after.clone());
+            }
+            [first, ..] => self.open(first.clone()),
+            [] => {}
+        }
     }
 
-    fn add(self, added: Vec<Entry>) {
-        let Some(first) = added.first().cloned() else { return };
-        self.entries.update(|entries| {
-            entries.retain(|entry| !added.contains(entry));
-            entries.extend(added);
-        });
-        self.open(first);
+    /// Returns them under the names that they got. A browser does not say which folder a file is from.
+    fn add(self, added: Vec<Entry>) -> Vec<Entry> {
+        let mut entries = self.entries.write();
+        let add = |entry: Entry| {
+            if let Some(known) = entries.iter().find(|known| known.source == entry.source) {
+                return known.clone();
+            }
+            let names = (2..).map(|number| format!("{} ({number})", entry.name));
+            let is_free = |name: &String| entries.iter().all(|other| other.name != *name);
+            let name = [entry.name.clone()].into_iter().chain(names).find(is_free);
+            entries.push(Entry { name: name.unwrap_or_default(), ..entry });
+            entries[entries.len() - 1].clone()
+        };
+        added.into_iter().map(add).collect()
     }
 
     pub fn open(self, entry: Entry) {
-        let attempt = self.attempt.get_value() + 1;
-        self.attempt.set_value(attempt);
-        self.reader.set_value(None);
         self.error.set(None);
-        self.loading.set(Some(Loading { entry: entry.clone(), progress: None }));
-        spawn_local(async move {
-            let file = entry.blob().await;
-            if self.attempt.get_value() != attempt {
-                return;
+        self.main.open(entry.clone(), move |has_opened| {
+            let is_selected = self.selection.read_untracked().file.as_ref() == Some(&entry.name);
+            if has_opened && !is_selected {
+                self.selection.update(|selection| *selection = selection.for_file(&entry.name));
             }
-            let started = file.and_then(|file| {
-                let entry = entry.clone();
-                let reading = std::cell::Cell::new(true);
-                let on_status = move |reply| match reply {
-                    Reply::Progress(done) => self.show_progress(done),
-                    Reply::Opened(report) => {
-                        reading.set(false);
-                        self.show(&entry, *report);
-                    }
-                    Reply::Failed(cause) if reading.get() => self.refuse(&entry, &cause),
-                    Reply::Failed(cause) => {
-                        self.opened.set(None);
-                        self.complain(&entry, &cause);
-                    }
-                    _ => {}
-                };
-                Analyst::start(&self.program.read_value(), &file, on_status)
-                    .map_err(|_| "the browser would not start a worker to read it".to_owned())
-            });
-            match started {
-                Ok(analyst) => self.reader.set_value(Some(analyst)),
-                Err(cause) => self.refuse(&entry, &cause),
+            // A served file may be whole on the next try. A local one has to be chosen anew.
+            let is_shown = self.main.name().as_ref() == Some(&entry.name);
+            if !is_shown && matches!(entry.source, Source::Local(_)) {
+                self.entries.write().retain(|other| *other != entry);
             }
         });
     }
-
-    fn show_progress(self, done: f64) {
-        if let Some(loading) = self.loading.write().as_mut() {
-            // The analysis that follows the last byte cannot say how far it is.
-            loading.progress = (done < 1.0).then_some(done);
-        }
-    }
-
-    fn show(self, entry: &Entry, report: Report) {
-        let Some(analyst) = self.reader.write_value().take() else { return };
-        let (report, analyst) = (Arc::new(report), Rc::new(analyst));
-        self.opened.set(Some(Opened { entry: entry.clone(), report, analyst }));
-        self.loading.set(None);
-    }
-
-    fn refuse(self, entry: &Entry, cause: &str) {
-        self.reader.set_value(None);
-        self.loading.set(None);
-        // A served file may be whole on the next try. A local one has to be chosen anew.
-        let is_shown =
-            self.opened.read_untracked().as_ref().is_some_and(|shown| shown.entry == *entry);
-        if matches!(entry.source, Source::Local(_)) && !is_shown {
-            self.entries.write().retain(|other| other != entry);
-        }
-        self.complain(entry, cause);
-    }
-
-    fn complain(self, entry: &Entry, cause: &str) {
-        self.error.set(Some(format!("{}: {}", entry.name, printable(cause))));
-    }
-}
-
-impl Entry {
-    fn new(name: &str, source: Source) -> Self {
-        Self { name: printable(name), source }
-    }
-
-    async fn blob(&self) -> Result<Blob, String> {
-        match &self.source {
-            Source::Local(file) => Ok(file.clone()),
-            Source::Served(url) => {
-                let body = fetch(url).await?.blob().map_err(|_| UNREACHABLE)?;
-                Ok(JsFuture::from(body).await.map_err(|_| UNREACHABLE)?.unchecked_into())
-            }
-        }
-    }
-}
-
-const UNREACHABLE: &str = "cannot be fetched; is `vramscope view` still running?";
-
-async fn fetch(url: &str) -> Result<Response, String> {
-    let response = JsFuture::from(window().fetch_with_str(url)).await.map_err(|_| UNREACHABLE)?;
-    let response: Response = response.unchecked_into();
-    match response.status() {
-        200 => Ok(response),
-        404 => Err("no such file".to_owned()),
-        status => Err(format!("the server cannot read it (HTTP {status})")),
-    }
-}
-
-async fn served_list() -> Option<Vec<Served>> {
-    let text = JsFuture::from(fetch(SERVED_LIST).await.ok()?.text().ok()?).await.ok()?;
-    serde_json::from_str(&text.as_string()?).ok()
 }

@@ -2,15 +2,18 @@
 
 use std::io::BufRead;
 
-use vramscope_shared::analysis::{Analysis, Options};
-use vramscope_shared::report::{DeviceReport, Moment, Report, Stacks};
+use vramscope_shared::analysis::{Analysis, Baseline, Options};
+use vramscope_shared::report::{DeviceReport, Moment, Report, Search, Stacks};
 
-use crate::protocol::{Chart, Focus, Reply, Request, Sight, Stack};
+use crate::protocol::{Focus, Reply, Request, Sight, Stack};
 
 pub struct Session {
-    analysis: Analysis,
+    pub analysis: Analysis,
     /// Peaks are answered from here, so they are the command's to the byte.
-    report: Report,
+    pub report: Report,
+    pub last_split: crate::questions::LastSplit,
+    /// The run that a diff sets before this one.
+    pub baseline: Option<Baseline>,
     /// Those of the last moment, unless it came from the report.
     stacks: Option<Stacks>,
 }
@@ -20,13 +23,15 @@ impl Session {
         let capture = vramscope_shared::open(file).map_err(|error| error.to_string())?;
         let analysis =
             Analysis::new(capture, Options::default()).map_err(|error| error.to_string())?;
-        Ok(Self { report: analysis.report(), analysis, stacks: None })
+        Ok(Self { report: analysis.report(), analysis, baseline: None, last_split: None, stacks: None })
     }
 
     /// The report's figures, without its long lists.
     pub fn outline(&self) -> Report {
         let mut outline = self.report.clone();
         outline.stacks = Stacks::default();
+        (outline.steps, outline.runs, outline.telemetry) = Default::default();
+        (outline.releases, outline.events) = Default::default();
         for device in &mut outline.devices {
             device.origins.clear();
             device.readings.clear();
@@ -34,7 +39,7 @@ impl Session {
             let peaks =
                 phases.flat_map(|phase| phase.reserved_peak.iter_mut().chain([&mut phase.peak]));
             let ooms = device.ooms.iter_mut().map(|oom| &mut oom.moment);
-            for moment in peaks.chain(ooms).chain([&mut device.end]) {
+            for moment in peaks.chain(ooms).chain([&mut device.end]).chain(&mut device.reserved_peak) {
                 moment.groups.clear();
             }
         }
@@ -43,12 +48,11 @@ impl Session {
 
     pub fn answer(&mut self, request: Request) -> Reply {
         match request {
-            Request::Timeline { device, range, columns } => {
-                Reply::Timeline(self.chart(&device, range, columns).map(Box::new))
+            Request::Moment { device, focus, search } => {
+                Reply::Moment(self.sight(&device, focus, &Search::new(&search)).map(Box::new))
             }
-            Request::Moment { device, focus } => {
-                Reply::Moment(self.sight(&device, focus).map(Box::new))
-            }
+            Request::Question { ticket, name, json } => crate::questions::answer(self, &name, &json)
+                .map_or_else(Reply::Failed, |json| Reply::Answer { ticket, json }),
             Request::Stack { key } => {
                 let stacks = self.stacks();
                 let frames = stacks.frames.get(&key).cloned().unwrap_or_default();
@@ -58,49 +62,51 @@ impl Session {
         }
     }
 
-    fn chart(&self, id: &str, range: Option<(u64, u64)>, columns: usize) -> Option<Chart> {
+    /// The moment that a focus stands for, with its stacks unless they are the report's. A link may
+    /// name a phase or an OOM that this device lacks, which gives the peak.
+    pub fn moment(&self, id: &str, focus: &Focus) -> Option<(Moment, Option<Stacks>)> {
         let device = self.device(id)?;
-        Some(Chart {
-            timeline: self.analysis.timeline(id, range, columns)?,
-            peak_time: self.time_of(&device.peak),
-            oom_times: device.ooms.iter().map(|oom| self.time_of(&oom.moment)).collect(),
-        })
-    }
-
-    fn sight(&mut self, id: &str, focus: Focus) -> Option<Sight> {
-        self.stacks = None;
-        let device = self.device(id)?;
-        let moment = match &focus {
-            Focus::Peak => &device.peak,
-            Focus::End => &device.end,
-            Focus::PhasePeak(name) => &device.phases.iter().find(|phase| phase.name == *name)?.peak,
-            Focus::OutOfMemory(position) => &device.ooms.get(*position)?.moment,
-            &Focus::Instant { instant, time } => {
-                let (moment, stacks) = self.analysis.moment(id, instant)?;
-                self.stacks = Some(stacks);
-                return Some(self.sight_of(focus, moment, time));
+        let moment = match focus {
+            Focus::Peak => None,
+            Focus::ReservedPeak => device.reserved_peak.as_ref(),
+            Focus::End => Some(&device.end),
+            Focus::PhasePeak(name) => device.phases.iter().find(|it| it.name == *name).map(|it| &it.peak),
+            Focus::OutOfMemory(position) => device.ooms.get(*position).map(|oom| &oom.moment),
+            &Focus::Outlived { from, to, .. } => {
+                return self.analysis.outlived(id, from, to).map(|(it, stacks)| (it, Some(stacks)));
+            }
+            &Focus::Instant { instant, .. } => {
+                return self.analysis.moment(id, instant).map(|(it, stacks)| (it, Some(stacks)));
             }
         };
-        Some(self.sight_of(focus, moment.clone(), self.time_of(moment)))
+        Some((moment.unwrap_or(&device.peak).clone(), None))
     }
 
-    fn sight_of(&self, focus: Focus, moment: Moment, time: u64) -> Sight {
+    fn sight(&mut self, id: &str, focus: Focus, search: &Search) -> Option<Sight> {
+        let (mut moment, stacks) = self.moment(id, &focus)?;
+        self.stacks = stacks;
+        let unmatched = moment.groups.extract_if(.., |it| !search.matches_group(it, self.stacks()));
+        let unmatched_bytes = unmatched.map(|group| group.bytes).sum();
         let innermost = moment.groups.iter().map(|group| {
             let frames = self.stacks().frames.get(group.origin.stack.as_ref()?)?;
             frames.iter().find(|frame| frame.contains(".py:")).cloned()
         });
-        Sight { focus, innermost: innermost.collect(), moment, time }
+        let time = match focus {
+            Focus::Instant { time, .. } | Focus::Outlived { times: (_, time), .. } => time,
+            _ => self.time_of(&moment),
+        };
+        Some(Sight { focus, innermost: innermost.collect(), moment, unmatched_bytes, time })
     }
 
     fn stacks(&self) -> &Stacks {
         self.stacks.as_ref().unwrap_or(&self.report.stacks)
     }
 
-    fn device(&self, id: &str) -> Option<&DeviceReport> {
+    pub fn device(&self, id: &str) -> Option<&DeviceReport> {
         self.report.devices.iter().find(|device| device.id == id)
     }
 
-    fn time_of(&self, moment: &Moment) -> u64 {
+    pub fn time_of(&self, moment: &Moment) -> u64 {
         // A report that was read from a file has the instants of a capture that is not here.
         let capture = self.analysis.capture();
         capture.time_at(moment.instant.min(capture.end()))

@@ -1,13 +1,16 @@
 //! What changed between two runs. It needs only their reports, which should list every group.
 
+mod contrast;
 mod files;
 mod frames;
 mod lines;
+mod tree;
 
 use std::cmp::Reverse;
 
 use indexmap::IndexMap;
 
+pub use self::contrast::{Baseline, Contrast, DiffAt};
 use self::frames::{FrameKey, FrameMatch};
 use crate::report::{
     Change, DeviceDiff, DeviceReport, Diff, ModelChange, Moment, OriginNames, PeakDiff, PhaseDiff,
@@ -153,19 +156,25 @@ impl<'a> Matcher<'a> {
 
     fn device(&self, pair: Pair<Option<&'a DeviceReport>>) -> Option<DeviceDiff> {
         let id = pair[1].or(pair[0])?.id.clone();
-        let [before, after] = pair.map(|device| device.into_iter().flat_map(|it| &it.phases));
-        let names = || before.clone().chain(after.clone()).map(|phase| &*phase.name);
-        let alias = optimizer_alias(names).filter(|_| !self.same_format);
-        let phases = pair_by(before, after, |phase| match alias == Some(&phase.name) {
-            true => DERIVED_OPTIMIZER,
-            false => &phase.name,
-        });
-        let phases = phases.into_iter();
+        let phases = self.pair_phases(pair).into_iter();
         Some(DeviceDiff {
             before_id: pair[0].map(|device| device.id.clone()).filter(|before| *before != id),
             id,
             peak: self.peak(pair.map(|it| it.map(|it| (&it.peak, it.peak_reserved_bytes)))),
             phases: phases.filter_map(|pair| self.phase(pair)).collect(),
+        })
+    }
+
+    fn pair_phases(
+        &self,
+        pair: Pair<Option<&'a DeviceReport>>,
+    ) -> Vec<Pair<Option<&'a PhaseReport>>> {
+        let [before, after] = pair.map(|device| device.into_iter().flat_map(|it| &it.phases));
+        let names = || before.clone().chain(after.clone()).map(|phase| &*phase.name);
+        let alias = optimizer_alias(names).filter(|_| !self.same_format);
+        pair_by(before, after, |phase| match alias == Some(&phase.name) {
+            true => DERIVED_OPTIMIZER,
+            false => &phase.name,
         })
     }
 

@@ -1,0 +1,209 @@
+//! Every device of every listed file, the fullest first, and what sets that one apart.
+
+mod survey;
+
+use leptos::prelude::*;
+use vramscope_shared::report::words::{self, counted};
+use vramscope_shared::report::{Excess, RankedDevice, Ranks, Search, printable};
+use vramscope_shared::units::format_bytes;
+
+use self::survey::Survey;
+use super::diff::cells::{place_cell, size_cell, walk_rows};
+use super::diff::tables::more;
+use crate::page::document::Document;
+use crate::page::library::Library;
+use crate::present::selection::{Selection, View};
+
+const MOST_DEVICES: usize = 1024;
+const MOST_LINES: usize = 100;
+
+pub fn view(document: Document, library: Library) -> impl IntoView {
+    let survey = Survey::start(library);
+    let progress = move || {
+        let loading = survey.slot.loading.get()?;
+        let (done, all) = (survey.done(), library.entries.read().len());
+        Some(view! {
+            <div class="notice note" role="status">
+                <p id="survey" class="clip">
+                    {format!("Reading {}, file {} of {all}…", loading.entry.name, done + 1)}
+                </p>
+                <progress aria-labelledby="survey" max=all value=done as f64 + loading.progress.unwrap_or(0.0) />
+            </div>
+        })
+    };
+    let notices = move || {
+        let mut notices: Vec<_> =
+            survey.failures.read().iter().map(|(_, why)| ("Left out", why.clone())).collect();
+        for (entry, report) in survey.reports() {
+            if report.devices.is_empty() {
+                notices
+                    .push(("Left out", format!("{}: no memory was allocated in it", entry.name)));
+            }
+            let own = words::notices(&report).into_iter().filter(|it| it.0 != "Simulated");
+            notices.extend(own.map(|(label, text)| (label, format!("{}: {text}", entry.name))));
+        }
+        let notice = |(label, text): (&'static str, String)| {
+            view! { <div class="notice"><strong>{label}</strong><p>{printable(&text)}</p></div> }
+        };
+        let all: Vec<_> = notices.into_iter().map(notice).collect();
+        (!all.is_empty()).then(|| view! { <div class="notices">{all}</div> })
+    };
+    let tables = move || {
+        let reports = survey.reports();
+        let ranks = Ranks::new(reports.iter().map(|(entry, report)| (&*entry.name, &**report)));
+        let search = Search::new(&document.search.read());
+        let Some(fullest) = ranks.rows.first() else {
+            return view! { <p class="nothing">"No memory was allocated in any file read so far."</p> }.into_any();
+        };
+        let apart = match &ranks.excess {
+            Some((at, found)) => excess(document, found, [fullest, &ranks.rows[*at]], &search),
+            None => view! {
+                <p class="nothing">
+                    "There is no other device of its kind to set beside it. Drop the files of a job’s other processes here, or run "
+                    <code>"vramscope view DIR"</code>"."
+                </p>
+            }
+            .into_any(),
+        };
+        (headline(fullest, ranks.rows.len()), devices(document, &ranks.rows, &search), apart)
+            .into_any()
+    };
+    view! {
+        <div class="ranks" aria-busy=move || (survey.done() < library.entries.read().len()).to_string()>
+            {progress}
+            {notices}
+            {tables}
+        </div>
+    }
+}
+
+fn headline(fullest: &RankedDevice, count: usize) -> AnyView {
+    let RankedDevice { file, report, device } = *fullest;
+    let rank = report.source.rank.map(|rank| format!(" (rank {rank})"));
+    let among = (count > 1).then(|| format!(", the fullest of {}", counted(count, "device")));
+    view! {
+        <h1 id="fullest" class="clip">
+            <strong class="large" data-bytes=device.peak.bytes()>{words::total(&device.peak)}</strong>
+            " peak on "<strong>{printable(&device.id)}</strong>" of "<strong>{file.to_owned()}</strong>
+            {rank}{among}
+        </h1>
+    }
+    .into_any()
+}
+
+fn devices(document: Document, rows: &[RankedDevice], search: &Search) -> AnyView {
+    let most = |it: &RankedDevice| it.device.peak_reserved_bytes.max(Some(it.device.peak.bytes()));
+    let scale = rows.iter().filter_map(most).max().unwrap_or(0).max(1);
+    let width = |bytes: u64| format!("{:.2}%", 100.0 * bytes as f64 / scale as f64);
+    let row = |row: &RankedDevice| {
+        let RankedDevice { file, report, device } = *row;
+        let is_shown =
+            *document.name.read_value() == file && *document.device_id.read() == device.id;
+        let link = document.link(|it| {
+            let device = Some(device.id.clone());
+            *it = Selection { view: View::Overview, device, ..it.for_file(file) };
+        });
+        let (holder, ooms) = (row.heaviest_line(), device.ooms.len());
+        let (location, site) = holder.map_or((None, None), |it| (Some(it.location), it.site));
+        view! {
+            <tr aria-selected=is_shown.to_string()>
+                <td class="name clip"><a class="row-link" href=link title=file.to_owned()>{file.to_owned()}</a></td>
+                <td class="number rank">{report.source.rank}</td>
+                <td class="name clip device" title=device.name.as_deref().map(printable)>{printable(&device.id)}</td>
+                <td class="gauge">
+                    <div>
+                        <i class="held" style:width=width(device.peak_reserved_bytes.unwrap_or(0)) />
+                        <i style:width=width(device.peak.bytes()) />
+                    </div>
+                </td>
+                {size_cell("peak", Some(device.peak.bytes()))}
+                {(!search.is_empty()).then(|| size_cell("matching", Some(row.matching_bytes(search))))}
+                {size_cell("reserved", device.peak_reserved_bytes)}
+                {size_cell("capacity", device.capacity_bytes)}
+                <td class="number ooms" data-any={ooms > 0}>{ooms}</td>
+                <td class="name clip">{device.peak.phase.as_deref().map(printable)}</td>
+                {place_cell(location, site, words::UNKNOWN)}
+            </tr>
+        }
+    };
+    let shown: Vec<_> = rows.iter().take(MOST_DEVICES).map(row).collect();
+    view! {
+        <section class="panel">
+            <header>
+                <h2>"Devices"</h2>
+                <span class="muted spacer">"each at its own peak, the fullest first"</span>
+                <span class="muted"><i class="key" />"Peak"<i class="key held" />"Reserved"</span>
+            </header>
+            <div class="scrolls">
+                <table id="ranks" class="data" on:keydown=walk_rows>
+                    <thead>
+                        <tr>
+                            <th>"File"</th><th class="number">"Rank"</th><th>"Device"</th>
+                            <th class="number" colspan="2">"Peak"</th>
+                            {(!search.is_empty()).then(|| view! { <th class="number">"Matching"</th> })}
+                            <th class="number">"Reserved"</th><th class="number">"Capacity"</th>
+                            <th class="number">"OOMs"</th><th>"Phase"</th><th>"Heaviest line"</th>
+                        </tr>
+                    </thead>
+                    <tbody>{shown}</tbody>
+                </table>
+                {more(rows.len(), MOST_DEVICES, "emptier device")}
+            </div>
+        </section>
+    }
+    .into_any()
+}
+
+fn excess(
+    document: Document,
+    excess: &Excess,
+    [fullest, emptiest]: [&RankedDevice; 2],
+    search: &Search,
+) -> AnyView {
+    let lines = excess.lines.iter().filter(|line| {
+        search.matches([&line.location, &line.site].into_iter().flatten().map(String::as_str))
+    });
+    let count = lines.clone().count();
+    let rows = lines.take(MOST_LINES).map(|line| {
+        let beyond = line.fullest_bytes - line.emptiest_bytes;
+        view! {
+            <tr>
+                <td class="number change grew" data-bytes=beyond>{format!("+{}", format_bytes(beyond))}</td>
+                {size_cell("fullest", Some(line.fullest_bytes))}
+                {size_cell("emptiest", Some(line.emptiest_bytes))}
+                {place_cell(line.location.as_deref(), line.site.as_deref(), "not listed, or no stack")}
+            </tr>
+        }
+    });
+    let link = document.link(|it| {
+        let (before, device) = (Some(emptiest.file.to_owned()), Some(fullest.device.id.clone()));
+        *it = Selection { view: View::Diff, before, device, ..it.for_file(fullest.file) };
+    });
+    let nothing = match search.is_empty() {
+        true => "No line holds more there.",
+        false => "No line that holds more there matches the search.",
+    };
+    view! {
+        <section class="panel">
+            <header>
+                <h2>"What sets the fullest apart"</h2>
+                <span id="excess" class="clip muted spacer" data-bytes=excess.bytes>{excess.sentence(printable)}</span>
+                <a id="diff-ranks" href=link hidden={fullest.file == emptiest.file}>"Diff the two"</a>
+            </header>
+            <div class="scrolls">
+                <table id="excess-lines" class="data" hidden={count == 0}>
+                    <thead>
+                        <tr>
+                            <th class="number">"More"</th><th class="number">"Fullest"</th>
+                            <th class="number">"Emptiest"</th><th>"Where"</th>
+                        </tr>
+                    </thead>
+                    <tbody>{rows.collect_view()}</tbody>
+                </table>
+                {(count == 0).then(|| view! { <p class="nothing">{nothing}</p> })}
+                {more(count, MOST_LINES, "smaller line")}
+            </div>
+        </section>
+    }
+    .into_any()
+}
