@@ -15,7 +15,7 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml index.html \
 	$(shell find shared collector viewer \( -name __pycache__ -o -name tests -o -name '.*' \
 		-o -name '*.so' \) -prune -o -print)
 
-.PHONY: help setup tools c-library demo test test-rust test-python test-matrix test-gpu bench lint
+.PHONY: help setup tools c-library demo test test-rust test-python test-matrix test-gpu bench screenshots lint
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -57,7 +57,11 @@ bench: setup ## Run the benchmarks, on the public samples where they need some
 	$(BIN)/python benchmarks/allocator_fit.py $(SAMPLES)/snapshots/*.pickle
 	$(BIN)/python benchmarks/allocator_torch.py
 	$(BIN)/python benchmarks/large_files.py $(SAMPLES)
+	$(BIN)/python benchmarks/viewer.py $(SAMPLES)
 	cargo bench --locked --package vramscope --no-default-features --bench tracking
+
+screenshots: setup ## Remake the pictures in the docs
+	$(BIN)/python tests/browser/screenshot.py
 
 lint: setup ## Run rustfmt, clippy, ruff and mypy
 	cargo fmt --all --check

@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 
 use common::*;
 use proptest::prelude::*;
-use vramscope_shared::analysis::{Analysis, Options};
+use vramscope_shared::analysis::{Analysis, LayerName, Options, StackBy};
 use vramscope_shared::format;
 use vramscope_shared::model::*;
-use vramscope_shared::report::Moment;
+use vramscope_shared::report::{Moment, Search};
 
 #[derive(Clone, Debug)]
 enum Action {
@@ -143,6 +143,48 @@ proptest! {
             assert_eq!(column.bytes, states[column.instant.index()].requested());
         }
     }
+
+    #[test]
+    fn layers_equal_a_naive_replay(
+        actions in prop::collection::vec(action(), 0..1500),
+        columns in 1..40_usize,
+        search in prop::sample::select(vec!["", "train.py:2"]),
+    ) {
+        let (capture, states) = play(actions);
+        let analysis = Analysis::new(capture, Options::default()).unwrap();
+        let timeline = analysis.timeline("cuda:0", None, columns).unwrap();
+        let layering = analysis.layering("cuda:0", StackBy::Line, &Search::new(search)).unwrap();
+        let layers = analysis.layers(&layering, &timeline);
+        for (index, column) in timeline.columns.iter().enumerate() {
+            let state = &states[column.instant.index()];
+            let of_line = |line: u32| state.by_line.get(&line).copied().unwrap_or(0);
+            assert_eq!(layers.iter().map(|it| it.bytes[index]).sum::<u64>(), state.requested());
+            for layer in &layers {
+                let expected = match &layer.name {
+                    LayerName::Named { name, .. } if name.starts_with(search) => {
+                        of_line(name["train.py:".len()..][..1].parse().unwrap())
+                    }
+                    LayerName::Unnamed if search.is_empty() => of_line(0),
+                    LayerName::Unmatched if !search.is_empty() => state.requested() - of_line(2),
+                    other => panic!("{other:?} should have no layer"),
+                };
+                assert_eq!(layer.bytes[index], expected);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_range_gives_what_was_allocated_in_it_and_outlived_it() {
+    let alloc = |line, size| Action::Alloc { device: 0, line, size };
+    let free = |which| Action::Free { which, pending: true };
+    let elsewhere = Action::Alloc { device: 1, line: 1, size: 64 };
+    let actions = [alloc(1, 1), alloc(2, 2), alloc(3, 4), alloc(0, 8), elsewhere, free(2)];
+    let (capture, _) = play([&actions[..], &[alloc(4, 16), free(1)]].concat());
+    let analysis = Analysis::new(capture, Options::default()).unwrap();
+    let (moment, _) = analysis.outlived("cuda:0", Instant(1), Instant(6)).unwrap();
+    assert_eq!(moment.groups.iter().map(|group| group.bytes).collect::<Vec<_>>(), [2]);
+    assert_eq!((moment.unlisted_bytes, moment.bytes()), (8, 10));
 }
 
 #[test]

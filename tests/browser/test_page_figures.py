@@ -2,11 +2,20 @@
 
 import json
 
+import pytest
 from selenium.webdriver import Keys
 from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 
 MIB = 1 << 20
+
+
+@pytest.fixture
+def page(page):
+    """The empty page, which shows the Timeline of what is dropped on it."""
+    page.browser.execute_script("location.hash = 'view=timeline'")
+    page.settle()
+    return page
 
 
 def row_of(group):
@@ -16,7 +25,7 @@ def row_of(group):
 def every_row(page):
     """Pages through the table with the keyboard."""
     page.find("#groups").send_keys(Keys.HOME)
-    count = int(page.find("#groups").get_attribute("aria-rowcount")) - 3
+    count = int(page.find("#groups").get_attribute("aria-rowcount")) - 4
     rows = page.rows()
     while len(rows) < count:
         page.press(Keys.PAGE_DOWN)
@@ -37,7 +46,7 @@ def assert_shows(page, moment):
 def test_a_recorded_capture(page, recorded, report_of):
     (device,) = report_of(recorded)["devices"]
     page.drop(recorded)
-    assert page.bytes("#peak") == device["peak_requested_bytes"]
+    assert page.bytes("button.peak") == device["peak_requested_bytes"]
     assert_shows(page, device["peak"])
     assert page.text("#group-0 .title") == device["peak"]["groups"][0]["module"]
     assert every_row(page) == [row_of(group) for group in device["peak"]["groups"]]
@@ -51,7 +60,7 @@ def test_every_real_snapshot(page, samples, report_of):
         (device,) = report_of(folder / name)["devices"]
         page.drop(folder / name)
         assert page.browser.title == f"{name} · vramscope"
-        assert page.bytes("#peak") == expected["cuda:0"]["peak_requested_bytes"]
+        assert page.bytes("button.peak") == expected["cuda:0"]["peak_requested_bytes"]
         assert_shows(page, device["peak"])
         assert page.find("#no-history").is_displayed() == name.startswith("legacy")
 
@@ -127,10 +136,10 @@ def test_the_stack_at_a_clicked_instant(page, write_snapshot):
 
 def test_several_devices(page, write_snapshot):
     page.drop(write_snapshot([(MIB, "/app/a.py", "f")], [(3 * MIB, "/app/b.py", "g")]))
-    assert page.each(".devices .name", "it.textContent") == ["cuda:0", "cuda:1"]
+    assert page.each("#device option", "it.value") == ["cuda:0", "cuda:1"]
     assert page.rows() == {0: (3 * MIB, 1, "/app/b.py:1 in g")}, "the fuller one comes first"
-    page.click(".devices button")
-    assert page.bytes("#peak") == MIB
+    page.click("#device option")
+    assert page.bytes("button.peak") == MIB
     assert page.rows() == {0: (MIB, 1, "/app/a.py:1 in f")}
     assert page.each(".frame", "it.title") == ["/app/a.py:1 in f"]
 

@@ -11,13 +11,14 @@ def steps(page, write_snapshot):
     """The page, open on levels of 1, 3, 7, 6 and 4 MiB."""
     trace = [(size * MIB, "/app/a.py", "f") for size in (1, 2, 4)]
     page.drop(write_snapshot(trace, phase="train"))
+    page.show("timeline")
     return page
 
 
 def peak_mark(page):
     """The top left of the canvas's pixels in the peak's colour, as shares of its size."""
     return page.browser.execute_script("""
-        const canvas = document.querySelector('canvas');
+        const canvas = document.querySelector('#timeline canvas');
         const { data, width, height } = canvas.getContext('2d')
             .getImageData(0, 0, canvas.width, canvas.height);
         const hex = getComputedStyle(canvas).getPropertyValue('--peak').trim();
@@ -34,7 +35,7 @@ def test_the_timeline_follows_the_screen(steps, scheme, ratio, width):
     steps.set_screen(width=width, height=700, ratio=ratio, scheme=scheme)
     steps.settle()
     steps.settle()
-    assert steps.each("canvas", "it.width / it.clientWidth") == [ratio]
+    assert steps.each("canvas", "it.width / it.clientWidth") == [ratio, ratio]
     across, down = peak_mark(steps)
     assert 0.25 < across < 0.32, "the peak is the third of nine events"
     assert down < 0.3
@@ -46,7 +47,7 @@ def test_the_timeline_follows_the_screen(steps, scheme, ratio, width):
 
 def test_the_keyboard_reaches_everything(steps):
     def tab_to(selector):
-        for _ in range(8):
+        for _ in range(30):
             steps.press(Keys.TAB)
             if steps.all(f"{selector}:focus"):
                 return
@@ -55,13 +56,20 @@ def test_the_keyboard_reaches_everything(steps):
     tab_to("#timeline")
     steps.press(Keys.HOME)
     assert steps.bytes("#total") == MIB
-    steps.find("#timeline").send_keys(Keys.SHIFT, Keys.ARROW_RIGHT * 5)
-    steps.settle()
+    steps.press(Keys.ARROW_RIGHT * 50)
     assert steps.bytes("#total") == 3 * MIB
+    steps.find("#timeline").send_keys(Keys.SHIFT, Keys.ARROW_RIGHT * 40)
+    steps.settle()
+    assert steps.bytes("#total") == 4 * MIB, "only the third allocation is in the range"
     steps.press("+")
-    assert steps.find("#unzoom").is_displayed()
+    zoomed = steps.each("#timeline canvas", "it.dataset.range")
+    steps.press("a")
+    assert steps.each("#timeline canvas", "it.dataset.range") != zoomed
+    steps.press("d")
+    assert steps.each("#timeline canvas", "it.dataset.range") == zoomed
+    assert steps.find("#unzoom").is_enabled()
     steps.press("0")
-    assert not steps.find("#unzoom").is_displayed()
+    assert not steps.find("#unzoom").is_enabled()
 
     tab_to("button.peak")
     steps.press(Keys.ARROW_DOWN)

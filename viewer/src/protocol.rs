@@ -3,36 +3,23 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use vramscope_shared::analysis::Timeline;
-use vramscope_shared::model::Instant;
 use vramscope_shared::report::{Moment, Report};
 use wasm_bindgen::JsValue;
 
-/// The instant that the views show.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Focus {
-    Peak,
-    End,
-    PhasePeak(String),
-    /// A position among the device's out-of-memory events.
-    OutOfMemory(usize),
-    /// `time` is where it was picked, which in a quiet stretch is long after its last event.
-    Instant {
-        instant: Instant,
-        time: u64,
-    },
-}
+pub use crate::present::selection::Focus;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    Timeline {
-        device: String,
-        range: Option<(u64, u64)>,
-        columns: usize,
-    },
     Moment {
         device: String,
         focus: Focus,
+        search: String,
+    },
+    /// A [`Question`](crate::questions::Question) as JSON. Its answer comes with the same ticket.
+    Question {
+        ticket: u32,
+        name: String,
+        json: String,
     },
     /// One stack of the last moment. All of them can be a hundred times the size of its groups.
     Stack {
@@ -49,24 +36,19 @@ pub enum Reply {
     Opened(Box<Report>),
     /// The cause, worded to follow `NAME: `. The worker is of no more use.
     Failed(String),
-    Timeline(Option<Box<Chart>>),
     Moment(Option<Box<Sight>>),
     Stack(Stack),
-}
-
-/// A timeline, and the ticks of what is marked on it.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Chart {
-    pub timeline: Timeline,
-    pub peak_time: u64,
-    pub oom_times: Vec<u64>,
+    Answer { ticket: u32, json: String },
 }
 
 /// The moment that a focus stands for, and its tick on the timeline.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Sight {
     pub focus: Focus,
+    /// With only the groups that match the search.
     pub moment: Moment,
+    /// Those of the other groups.
+    pub unmatched_bytes: u64,
     /// For each group, its innermost Python frame.
     pub innermost: Vec<Option<String>>,
     pub time: u64,

@@ -1,5 +1,7 @@
 //! Lays the live blocks into the segments, to say where reserved memory is.
 
+use std::ops::Range;
+
 use indexmap::IndexMap;
 
 use crate::model::{Allocation, Capture, DeviceId, Instant, Kind, Placement, Segment, SegmentMap};
@@ -35,6 +37,15 @@ impl Tally {
     }
 }
 
+/// A range, with the blocks in it by address.
+pub struct Filled<'a> {
+    pub range: Segment,
+    pub placement: Placement,
+    pub blocks: Vec<&'a Allocation>,
+    /// Whether its empty chunks can be mapped elsewhere.
+    pub chunks_move: bool,
+}
+
 /// Moves forward through one device's segment events.
 pub struct HeapSweep<'a> {
     capture: &'a Capture,
@@ -62,14 +73,31 @@ impl<'a> HeapSweep<'a> {
         // A profiler trace has only the total of its segments.
         (self.capture.header.source != "trace").then_some(())?;
         let tables = &self.capture.tables;
+        let mut heaps = IndexMap::new();
+        for Filled { range, placement, blocks, chunks_move } in self.filled(blocks)? {
+            let heap = heaps
+                .entry((placement.pool, placement.kind))
+                .or_insert_with(|| Tally { padding_bytes: Some(0), ..Tally::default() });
+            add_range(heap, &range, &blocks, instant, chunks_move)?;
+        }
+        let mut heaps: Vec<Heap> = (heaps.into_iter())
+            .map(|((pool, kind), tally)| tally.heap(tables.text(pool), tables.text(kind)))
+            .collect();
+        heaps.sort_by_key(|heap| std::cmp::Reverse(heap.reserved_bytes));
+        let total: u64 = heaps.iter().map(|heap| heap.reserved_bytes).sum();
+        (total == reserved).then_some(heaps)
+    }
+
+    /// The ranges at the instant last asked for, by address. `None` if a block lies beyond them.
+    pub fn filled<'b>(&self, blocks: &[&'b Allocation]) -> Option<Vec<Filled<'b>>> {
+        let tables = &self.capture.tables;
         let mut blocks = blocks.to_vec();
         let kind_of = |placement: Placement| Kind::named(&tables.strings[placement.kind?]);
         blocks.retain(|it| {
             !kind_of(tables.placements[it.block.placement]).is_some_and(Kind::is_spill)
         });
         blocks.sort_unstable_by_key(|allocation| allocation.block.address);
-        let mut rest = &blocks[..];
-        let mut heaps = IndexMap::new();
+        let (mut rest, mut filled) = (&blocks[..], Vec::new());
         for range in self.joined_ranges() {
             let end = range.address.checked_add(range.size)?;
             let inside;
@@ -77,17 +105,20 @@ impl<'a> HeapSweep<'a> {
             // An event that maps memory does not always say for which pool.
             let placement = inside.first().map_or(range.placement, |it| it.block.placement);
             let placement = tables.placements[placement];
-            let heap = heaps
-                .entry((placement.pool, placement.kind))
-                .or_insert_with(|| Tally { padding_bytes: Some(0), ..Tally::default() });
-            add_range(heap, &range, inside, instant, kind_of(placement).is_some())?;
+            let chunks_move = kind_of(placement).is_some();
+            filled.push(Filled { range, placement, blocks: inside.to_vec(), chunks_move });
         }
-        let mut heaps: Vec<Heap> = (heaps.into_iter())
-            .map(|((pool, kind), tally)| tally.heap(tables.text(pool), tables.text(kind)))
-            .collect();
-        heaps.sort_by_key(|heap| std::cmp::Reverse(heap.reserved_bytes));
-        let total: u64 = heaps.iter().map(|heap| heap.reserved_bytes).sum();
-        (rest.is_empty() && total == reserved).then_some(heaps)
+        rest.is_empty().then_some(filled)
+    }
+
+    /// Goes on to `instant` without reading the events between `segment_events`, which are in order.
+    pub fn leap(&mut self, instant: Instant, segment_events: &[Instant]) {
+        let passed = segment_events.partition_point(|&after| after <= self.reached);
+        for &after in segment_events[passed..].iter().take_while(|&&after| after <= instant) {
+            self.reached = Instant(after.0 - 1);
+            self.advance(after);
+        }
+        self.reached = instant;
     }
 
     fn advance(&mut self, instant: Instant) {
@@ -123,6 +154,12 @@ impl<'a> HeapSweep<'a> {
     }
 }
 
+/// The whole chunks between two offsets of a range.
+pub fn empty_chunks(from: u64, to: u64) -> Range<u64> {
+    let (first, end) = (from.div_ceil(Kind::CHUNK_BYTES), to / Kind::CHUNK_BYTES);
+    if first < end { first * Kind::CHUNK_BYTES..end * Kind::CHUNK_BYTES } else { from..from }
+}
+
 /// `None` if the blocks overlap or stick out. Where chunks can be moved, each that is empty is unused.
 fn add_range(
     heap: &mut Tally,
@@ -134,10 +171,9 @@ fn add_range(
     let add_gap = |heap: &mut Tally, from: u64, to: u64| {
         heap.largest_free_bytes = heap.largest_free_bytes.max(to.checked_sub(from)?);
         let [from, to] = [from, to].map(|address| address.saturating_sub(range.address));
-        let whole_chunks =
-            (to / Kind::CHUNK_BYTES).saturating_sub(from.div_ceil(Kind::CHUNK_BYTES));
+        let chunks = empty_chunks(from, to);
         if chunks_move && !blocks.is_empty() {
-            heap.unused_bytes += whole_chunks * Kind::CHUNK_BYTES;
+            heap.unused_bytes += chunks.end - chunks.start;
         }
         Some(())
     };

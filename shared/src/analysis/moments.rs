@@ -4,12 +4,42 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Analysis;
 use super::heaps::HeapSweep;
-use super::live::LiveSweep;
 use super::names::Namer;
-use crate::model::{DeviceId, Instant};
-use crate::report::Moment;
+use crate::model::{DeviceId, Instant, Measure};
+use crate::report::{Moment, Stacks};
 
 impl Analysis {
+    /// What was allocated after `from` and is still alive at `to`, as a moment whose totals are of
+    /// that alone. A device that is known only by states gives all of the state nearest to `to`.
+    pub fn outlived(&self, device: &str, from: Instant, to: Instant) -> Option<(Moment, Stacks)> {
+        let id = self.capture.tables.find_device(device)?;
+        if self.points(id).is_some() {
+            return self.moment(device, to);
+        }
+        let instant = to.min(self.capture.end());
+        let mut blocks = self.live.at(&self.capture, id, instant);
+        blocks.retain(|it| !it.held && it.born > from && it.is_alive_at(instant));
+        let (time, mut namer) = (self.capture.time_at(instant), Namer::new(self));
+        let groups = self.groups(blocks.iter().copied(), time, &mut namer);
+        let bytes = blocks.iter().map(|allocation| allocation.block.size).sum();
+        let is_requested = self.capture.tables.devices[id].measure == Measure::Requested;
+        let moment = Moment {
+            instant,
+            time_s: self.seconds(time),
+            phase: None,
+            requested_bytes: is_requested.then_some(bytes),
+            allocated_bytes: (!is_requested).then_some(bytes),
+            reserved_bytes: None,
+            pending_bytes: None,
+            unlisted_bytes: bytes - groups.iter().map(|group| group.bytes).sum::<u64>(),
+            groups,
+            categories: self.categories(blocks.into_iter(), bytes),
+            heaps: None,
+            reading: None,
+        };
+        Some((moment, namer.into_stacks()))
+    }
+
     pub(super) fn moments(
         &self,
         device: DeviceId,
@@ -18,12 +48,12 @@ impl Analysis {
     ) -> BTreeMap<Instant, Moment> {
         let info = &self.capture.tables.devices[device];
         let readings = self.readings(device);
-        let mut sweep = LiveSweep::new(&self.capture, device);
         let mut heaps = HeapSweep::new(&self.capture, device);
         let describe = |instant| {
             let time = self.capture.time_at(instant);
             let levels = self.levels.at(&self.capture, device, instant);
-            let blocks = sweep.advance(instant);
+            let blocks = &self.live.at(&self.capture, device, instant);
+            heaps.leap(instant, &self.live.segment_events);
             let alive = blocks.iter().copied().filter(|block| block.is_alive_at(instant));
             let groups = self.groups(alive.clone(), time, namer);
             let moment = Moment {

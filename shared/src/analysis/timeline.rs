@@ -22,6 +22,17 @@ pub struct Timeline {
     pub only_states: bool,
 }
 
+impl Timeline {
+    /// The time at which `column` begins. The one after the last gives the end.
+    pub fn edge(&self, column: usize) -> u64 {
+        edge(self.range, column, self.columns.len())
+    }
+}
+
+fn edge((start, end): (u64, u64), column: usize, columns: usize) -> u64 {
+    start + (u128::from(end - start) * column as u128 / columns.max(1) as u128) as u64
+}
+
 /// The highest level within one column, so that no spike is lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TimelineColumn {
@@ -59,13 +70,9 @@ impl Analysis {
         let start = start.clamp(run.0, run.1);
         let end = end.clamp(start, run.1);
         let count = columns.max(1);
-        let edge =
-            |index: usize| start + (u128::from(end - start) * index as u128 / count as u128) as u64;
-        let in_run = |instant: Instant| instant.clamp(self.run.span.first, self.run.span.last);
-        let before = |time: u64| {
-            in_run(time.checked_sub(1).map_or(Instant::START, |time| capture.instant_at(time)))
-        };
-        let whole = Span { first: before(start), last: in_run(capture.instant_at(end)) };
+        let edge = |index: usize| edge((start, end), index, count);
+        let before = |time: u64| self.instant_before(time);
+        let whole = Span { first: before(start), last: before(end.saturating_add(1)) };
 
         let points = self.points(device);
         let column = |index: usize| {
@@ -94,6 +101,19 @@ impl Analysis {
             bands: self.bands(whole, (start, end), (end - start) / count as u64),
             only_states: points.is_some(),
         })
+    }
+
+    /// The instants between the columns of `timeline`, and at both of its ends.
+    pub fn edges(&self, timeline: &Timeline) -> Vec<Instant> {
+        let starts = (0..timeline.columns.len()).map(|column| timeline.edge(column));
+        let times = starts.chain([timeline.range.1.saturating_add(1)]);
+        times.map(|time| self.instant_before(time)).collect()
+    }
+
+    /// The last instant of the run that is earlier than `time`, or else its first.
+    fn instant_before(&self, time: u64) -> Instant {
+        let instant = time.checked_sub(1).map_or(Instant::START, |it| self.capture.instant_at(it));
+        instant.clamp(self.run.span.first, self.run.span.last)
     }
 
     /// A band that ends within a column of the last one's start is left out, which bounds their

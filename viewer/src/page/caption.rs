@@ -2,10 +2,11 @@
 
 use leptos::prelude::*;
 use vramscope_shared::report::printable;
-use vramscope_shared::report::words::{reading, shortfall};
+use vramscope_shared::report::words::{number, reading, shortfall};
 use vramscope_shared::units::format_bytes;
 
 use super::document::Document;
+use crate::present::axis::time_label;
 use crate::present::words;
 use crate::protocol::Focus;
 
@@ -16,6 +17,8 @@ pub fn Caption(document: Document) -> impl IntoView {
     let title = move || {
         Some(match focus()? {
             Focus::Peak => "Alive at the peak".to_owned(),
+            Focus::ReservedPeak => "Alive at the peak of reserved memory".to_owned(),
+            Focus::Outlived { .. } => "Allocated in the range, and alive after it".to_owned(),
             Focus::End => "Alive at the end".to_owned(),
             Focus::PhasePeak(name) => format!("Alive at the peak of {}", printable(&name)),
             Focus::OutOfMemory(_) => "Alive when memory ran out".to_owned(),
@@ -23,10 +26,22 @@ pub fn Caption(document: Document) -> impl IntoView {
         })
     };
     let when = move || {
-        let (sight, chart) = (document.sight.read(), document.chart.read());
-        let (sight, timeline) = (sight.as_ref()?, &chart.as_ref()?.timeline);
-        let (start, end) = timeline.range;
-        let time = (start < end).then(|| words::time(timeline, sight.time));
+        let sight = document.sight.read();
+        let sight = sight.as_ref()?;
+        let duration = document.report.read_value().source.duration_s.unwrap_or(0.0) * 1e6;
+        let shown =
+            document.selection.read().range.map_or(duration as u64, |(start, end)| end - start);
+        let label = |time: u64| match sight.moment.time_s {
+            Some(_) => time_label(time, sight.time, shown / 1000),
+            None => format!("event {}", number(time)),
+        };
+        let time = match sight.focus {
+            Focus::Outlived { times: (start, end), .. } => {
+                Some(format!("{} to {}", label(start), label(end)))
+            }
+            // A file without a history has all its moments at 0.
+            _ => (sight.time > 0).then(|| label(sight.time)),
+        };
         let phase = sight.moment.phase.as_deref().map(printable);
         Some(time.into_iter().chain(phase).collect::<Vec<_>>().join(" · "))
     };

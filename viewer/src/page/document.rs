@@ -1,98 +1,148 @@
 //! One open capture: what the user has selected in it, and the worker's answers for that selection.
 //! Views change the selection and draw the answers; none of them talks to another.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use leptos::prelude::*;
 use vramscope_shared::report::{DeviceReport, Group, Report};
 
 use super::analyst::Analyst;
-use super::library::Opened;
-use crate::protocol::{Chart, Focus, Reply, Request, Sight, Stack};
+use super::slot::Opened;
+use crate::present::selection::Selection;
+use crate::protocol::{Focus, Reply, Request, Sight, Stack};
+use crate::questions::{self, Question};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Selection {
-    pub device: String,
-    pub focus: Focus,
-    /// A position among the groups that are alive at the focus.
-    pub row: usize,
-    /// The ticks that the timeline is zoomed to.
-    pub range: Option<(u64, u64)>,
-}
+static TICKETS: AtomicU32 = AtomicU32::new(0);
+
+type Listener = Rc<dyn Fn(&str)>;
 
 #[derive(Clone, Copy)]
 pub struct Document {
+    pub name: StoredValue<String>,
+    /// Without its long lists; see [`Reply::Opened`].
     pub report: StoredValue<Arc<Report>>,
     pub selection: RwSignal<Selection>,
+    /// The selection's device, or else the main one.
+    pub device_id: Memo<String>,
     pub device: Memo<Option<DeviceReport>>,
     pub focus: Memo<Focus>,
+    pub search: Memo<String>,
     pub group: Memo<Option<Group>>,
-    pub chart: RwSignal<Option<Box<Chart>>>,
     pub sight: RwSignal<Option<Box<Sight>>>,
     /// The last that was asked for, which lags behind [`Self::group`].
     pub stack: RwSignal<Option<Stack>>,
-    /// How many columns the timeline has room for.
-    pub columns: RwSignal<usize>,
     /// Whether an answer is outstanding.
     pub busy: RwSignal<bool>,
     analyst: StoredValue<Rc<Analyst>, LocalStorage>,
+    listeners: StoredValue<HashMap<u32, Listener>, LocalStorage>,
 }
 
 impl Document {
-    pub fn new(Opened { report, analyst, .. }: Opened) -> Self {
-        let device = report.main_device().map(|device| device.id.clone()).unwrap_or_default();
-        let selection =
-            RwSignal::new(Selection { device, focus: Focus::Peak, row: 0, range: None });
+    pub fn new(Opened { entry, report, analyst }: Opened, selection: RwSignal<Selection>) -> Self {
         let report = StoredValue::new(report);
         let sight = RwSignal::new(None::<Box<Sight>>);
-        let device_id = Memo::new(move |_| selection.read().device.clone());
+        let device_id = Memo::new(move |_| {
+            let (report, selection) = (report.read_value(), selection.read());
+            let chosen = report.devices.iter().find(|it| Some(&it.id) == selection.device.as_ref());
+            chosen.or(report.main_device()).map(|device| device.id.clone()).unwrap_or_default()
+        });
         let document = Self {
+            name: StoredValue::new(entry.name),
             report,
             selection,
+            device_id,
             device: Memo::new(move |_| {
                 let id = device_id.get();
                 report.read_value().devices.iter().find(|device| device.id == id).cloned()
             }),
             focus: Memo::new(move |_| selection.read().focus.clone()),
+            search: Memo::new(move |_| selection.read().search.clone()),
             group: Memo::new(move |_| {
                 let row = selection.read().row;
                 sight.read().as_ref()?.moment.groups.get(row).cloned()
             }),
-            chart: RwSignal::new(None),
             sight,
             stack: RwSignal::new(None),
-            columns: RwSignal::new(0),
             busy: RwSignal::new(true),
             analyst: StoredValue::new_local(analyst),
+            listeners: StoredValue::new_local(HashMap::new()),
         };
-        document.analyst.read_value().listen(move |reply| document.receive(reply));
-        document.follow_selection(device_id);
+        document.analyst.read_value().listen(move |reply| _ = document.receive(reply));
+        document.follow_selection();
         document
     }
 
     pub fn choose_device(self, device: String) {
-        self.selection.update(|selection| selection.device = device);
+        self.selection.update(|selection| selection.device = Some(device));
         self.choose_focus(Focus::Peak);
     }
 
     pub fn choose_focus(self, focus: Focus) {
-        self.selection.update(|selection| {
-            selection.focus = focus;
-            selection.row = 0;
+        self.selection.update(|selection| (selection.focus, selection.row) = (focus, 0));
+    }
+
+    pub fn spot(self) -> questions::Spot {
+        let (device, focus, search) = (self.device_id.get(), self.focus.get(), self.search.get());
+        questions::Spot { device, focus, search }
+    }
+
+    /// The `href` of the present selection after `change`.
+    pub fn link(self, change: impl FnOnce(&mut Selection)) -> String {
+        let mut selection = self.selection.get();
+        change(&mut selection);
+        selection.to_fragment()
+    }
+
+    /// A view's own choice, which is kept in the URL under `key`. Empty is its default.
+    pub fn option(self, key: &'static str) -> Memo<String> {
+        Memo::new(move |_| self.selection.read().options.get(key).cloned().unwrap_or_default())
+    }
+
+    pub fn set_option(self, key: &str, value: &str) {
+        self.selection.update(|selection| match value {
+            "" => drop(selection.options.remove(key)),
+            _ => drop(selection.options.insert(key.to_owned(), value.to_owned())),
         });
     }
 
-    fn follow_selection(self, device: Memo<String>) {
+    /// The latest answer to a question that is asked anew whenever it changes. The one before stays
+    /// until then, and `None` is asked of nobody.
+    pub fn answer<Q: Question>(
+        self,
+        question: impl Fn() -> Option<Q> + Send + Sync + 'static,
+    ) -> ReadSignal<Option<Arc<Q::Answer>>> {
+        let (answer, set_answer) = signal(None);
+        let ticket = self.listen::<Q>(move |answer| _ = set_answer.try_set(Some(Arc::new(answer))));
+        on_cleanup(move || _ = self.listeners.try_update_value(|all| all.remove(&ticket)));
+        let question = Memo::new(move |_| question());
+        Effect::new(move || question.get().into_iter().for_each(|it| self.put(ticket, &it)));
+        answer
+    }
+
+    pub fn ask_once<Q: Question>(self, question: Q, take: impl Fn(Q::Answer) + 'static) {
+        self.put(self.listen::<Q>(take), &question);
+    }
+
+    fn listen<Q: Question>(self, take: impl Fn(Q::Answer) + 'static) -> u32 {
+        let ticket = TICKETS.fetch_add(1, Ordering::Relaxed);
+        let listener = move |json: &str| serde_json::from_str(json).into_iter().for_each(&take);
+        self.listeners.write_value().insert(ticket, Rc::new(listener));
+        ticket
+    }
+
+    fn put<Q: Question>(self, ticket: u32, question: &Q) {
+        let json = serde_json::to_string(question).unwrap_or_default();
+        self.ask(Request::Question { ticket, name: questions::name_of::<Q>().to_owned(), json });
+    }
+
+    fn follow_selection(self) {
+        let device = self.device_id;
         Effect::new(move || {
-            self.ask(Request::Moment { device: device.get(), focus: self.focus.get() })
-        });
-        let view = Memo::new(move |_| (self.selection.read().range, self.columns.get()));
-        Effect::new(move || {
-            let (device, (range, columns)) = (device.get(), view.get());
-            if columns > 0 {
-                self.ask(Request::Timeline { device, range, columns });
-            }
+            let (device, focus, search) = (device.get(), self.focus.get(), self.search.get());
+            self.ask(Request::Moment { device, focus, search });
         });
         Effect::new(move || {
             // The worker knows only the stacks of the last moment, so each new one asks again.
@@ -108,13 +158,19 @@ impl Document {
         self.busy.set(true);
     }
 
-    fn receive(self, reply: Reply) {
+    /// Gives `None` once the document is no longer shown.
+    fn receive(self, reply: Reply) -> Option<()> {
+        let analyst = self.analyst.try_get_value()?;
         match reply {
-            Reply::Timeline(chart) => self.chart.set(chart),
             Reply::Moment(sight) => self.sight.set(sight),
             Reply::Stack(stack) => self.stack.set(Some(stack)),
+            Reply::Answer { ticket, json } => {
+                let listener = self.listeners.read_value().get(&ticket).cloned();
+                listener.inspect(|listener| listener(&json));
+            }
             Reply::Progress(_) | Reply::Opened(_) | Reply::Failed(_) => {}
         }
-        self.busy.set(self.analyst.read_value().is_busy());
+        self.busy.set(analyst.is_busy());
+        Some(())
     }
 }

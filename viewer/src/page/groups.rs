@@ -12,7 +12,7 @@ use super::caption::Caption;
 use super::document::Document;
 use super::screen::use_size;
 use crate::present::words;
-use crate::protocol::Sight;
+use crate::protocol::{Focus, Sight};
 
 /// In CSS pixels.
 const ROW_HEIGHT: usize = 46;
@@ -60,8 +60,17 @@ pub fn GroupTable(document: Document) -> impl IntoView {
         event.prevent_default();
         document.selection.write().row = row.min(count.get().saturating_sub(1));
     };
-    let is_empty =
-        move || document.sight.read().as_ref().is_some_and(|sight| sight.moment.bytes() == 0);
+    let why_empty = move || {
+        let sight = document.sight.read();
+        Some(match sight.as_deref().filter(|sight| sight.moment.groups.is_empty())? {
+            Sight { unmatched_bytes: 1.., .. } => "Nothing here matches the search.",
+            Sight { moment, .. } if moment.bytes() > 0 => return None,
+            Sight { focus: Focus::Outlived { .. }, .. } => {
+                "Nothing that was allocated in this range outlived it."
+            }
+            _ => "Nothing is alive at this instant.",
+        })
+    };
 
     view! {
         <section class="panel" aria-labelledby="alive">
@@ -72,7 +81,7 @@ pub fn GroupTable(document: Document) -> impl IntoView {
                 role="grid"
                 tabindex="0"
                 aria-labelledby="alive"
-                aria-rowcount=move || count.get() + 3
+                aria-rowcount=move || count.get() + 4
                 aria-activedescendant=move || format!("group-{}", chosen.get())
                 on:keydown=on_key
             >
@@ -89,7 +98,7 @@ pub fn GroupTable(document: Document) -> impl IntoView {
                     <div class="rows" style:height=move || format!("{}px", count.get() * ROW_HEIGHT)>
                         <For each=drawn key=|row| *row children=move |row| view! { <Row document row chosen /> } />
                     </div>
-                    {move || is_empty().then(|| view! { <p class="nothing">"Nothing is alive at this instant."</p> })}
+                    {move || why_empty().map(|why| view! { <p class="nothing">{why}</p> })}
                 </div>
                 <Sums document />
             </div>
@@ -144,7 +153,7 @@ fn cells(group: &Group, innermost: Option<&str>, total: u64) -> impl IntoView + 
     }
 }
 
-/// The remainder and the total, which stay in sight so that the table visibly adds up.
+/// What the rows leave out, and the total, which stay in sight so that the table visibly adds up.
 #[component]
 fn Sums(document: Document) -> impl IntoView {
     let sum = |id: &'static str, index: usize, bytes: u64, label: String| {
@@ -159,12 +168,15 @@ fn Sums(document: Document) -> impl IntoView {
     };
     let sums = move || {
         let sight = document.sight.read();
-        let moment = &sight.as_ref()?.moment;
+        let Sight { moment, unmatched_bytes: unmatched, .. } = sight.as_deref()?;
         let (groups, unlisted) = (moment.groups.len(), moment.unlisted_bytes);
-        let remainder = (unlisted > 0).then(|| {
-            sum("remainder", groups + 2, unlisted, "not listed: no origin was recorded".to_owned())
+        let unmatched = (*unmatched > 0).then(|| {
+            sum("unmatched", groups + 2, *unmatched, "not matching the search".to_owned())
         });
-        Some((remainder, sum("total", groups + 3, moment.bytes(), words::total(moment))))
+        let remainder = (unlisted > 0).then(|| {
+            sum("remainder", groups + 3, unlisted, "not listed: no origin was recorded".to_owned())
+        });
+        Some((unmatched, remainder, sum("total", groups + 4, moment.bytes(), words::total(moment))))
     };
     view! { <div class="foot" role="rowgroup">{sums}</div> }
 }

@@ -32,7 +32,11 @@ fn entries(document: Document, device: &DeviceReport) -> impl IntoView + use<> {
         // The list is one stop for the Tab key: its choice, or its top when that is on the timeline.
         let is_stop = move || {
             is_chosen()
-                || (kind == "peak" && matches!(*document.focus.read(), Focus::Instant { .. }))
+                || (kind == "peak"
+                    && matches!(
+                        *document.focus.read(),
+                        Focus::Instant { .. } | Focus::Outlived { .. } | Focus::ReservedPeak
+                    ))
         };
         view! {
             <button

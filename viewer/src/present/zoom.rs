@@ -20,6 +20,17 @@ pub fn pan(run: Range, range: Option<Range>, share: f64) -> Option<Range> {
     fit(run, start as f64 + length * share, length)
 }
 
+/// The part of the run between two shares of it.
+pub fn part(run: Range, from: f64, to: f64) -> Option<Range> {
+    let length = (run.1 - run.0) as f64;
+    fit(run, run.0 as f64 + length * from, (length * (to - from)).max(NARROWEST))
+}
+
+/// `range` with a margin, so that its ends can be seen.
+pub fn around(run: Range, range: Range) -> Option<Range> {
+    zoom(run, Some(range), 1.1, 0.5)
+}
+
 fn fit((first, last): Range, start: f64, length: f64) -> Option<Range> {
     let length = length.round() as u64;
     (length < last - first).then(|| {
@@ -40,6 +51,14 @@ mod tests {
         assert_eq!(zoom(RUN, Some((1100, 1600)), 2.0, 0.9), None);
         assert_eq!(zoom(RUN, None, 0.0, 1.0), Some((1980, 2000)));
         assert_eq!(zoom((5, 5), None, 0.5, 0.5), None);
+    }
+
+    #[test]
+    fn a_chosen_part_stays_within_the_run() {
+        assert_eq!(part(RUN, 0.25, 0.5), Some((1250, 1500)));
+        assert_eq!(part(RUN, 1.0, 1.0), Some((1980, 2000)));
+        assert_eq!(around(RUN, (1100, 1300)), Some((1090, 1310)));
+        assert_eq!(around(RUN, RUN), None);
     }
 
     #[test]

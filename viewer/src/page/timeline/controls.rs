@@ -2,97 +2,174 @@
 
 use leptos::prelude::*;
 use vramscope_shared::analysis::TimelineColumn;
-use web_sys::{KeyboardEvent, MouseEvent, WheelEvent};
+use wasm_bindgen::JsCast;
+use web_sys::{Element, KeyboardEvent, PointerEvent, WheelEvent};
 
 use super::scale::Scale;
-use crate::page::document::Document;
+use super::scene::Scene;
 use crate::present::zoom;
 use crate::protocol::Focus;
+use crate::questions::{Mark, MarkKind, Plot};
 
-/// Columns to a press of an arrow key: alone, and with Shift.
-const STEPS: (usize, usize) = (4, 40);
+/// Columns to a press of an arrow key.
+const STEP: usize = 4;
+/// The share of the range to a press of a key that pans.
+const PAN: f64 = 0.2;
 /// The wheel's travel in pixels that doubles or halves the range.
 const WHEEL_DOUBLING: f64 = 250.0;
 const WHEEL_LINE_PIXELS: f64 = 30.0;
+/// In pixels: a shorter drag is a click, and a mark this near is pointed at.
+pub const NEAR: f64 = 4.0;
 
-#[derive(Clone, Copy)]
-pub struct Controls {
-    pub document: Document,
-    pub scale: Signal<Option<Scale>>,
+/// Keeps the pointer's events coming when it leaves the element. `None` unless it is the main button.
+pub fn grab(event: &PointerEvent) -> Option<f64> {
+    (event.button() == 0).then_some(())?;
+    // Without the capture, a drag still works within the element.
+    let _ = event_target::<Element>(event).set_pointer_capture(event.pointer_id());
+    Some(event.offset_x().into())
 }
 
-impl Controls {
-    pub fn column(self, index: usize) -> Option<TimelineColumn> {
-        self.document.chart.read().as_ref()?.timeline.columns.get(index).copied()
-    }
+pub fn marks_near(plot: &Plot, scale: Scale, x: f64) -> impl Iterator<Item = &Mark> {
+    plot.marks.iter().filter(move |it| scale.shows(it.time) && (scale.x(it.time) - x).abs() <= NEAR)
+}
 
-    pub fn click(self, event: &MouseEvent) -> Option<()> {
-        self.choose(self.scale.get()?.column_at(event.offset_x().into()))
+impl Scene {
+    /// Ends a press that began at `from`.
+    pub fn release(self, from: f64, to: f64) -> Option<()> {
+        let focus = self.with(|plot, scale| {
+            let column = |x| scale.column_at(&plot.timeline, x);
+            if (to - from).abs() > NEAR && !plot.timeline.only_states {
+                return outlived(plot, column(from.min(to)), column(from.max(to)) + 1);
+            }
+            let oom = marks_near(plot, scale, to).find_map(|mark| match mark.kind {
+                MarkKind::OutOfMemory(position) => Some(Focus::OutOfMemory(position)),
+                _ => None,
+            });
+            oom.or_else(|| instant(plot, column(to)))
+        })?;
+        self.document.choose_focus(focus);
+        Some(())
     }
 
     pub fn wheel(self, event: &WheelEvent) -> Option<()> {
         event.prevent_default();
-        let scale = self.scale.get()?;
+        let scale = self.with(|_, scale| Some(scale))?;
         let unit =
             if event.delta_mode() == WheelEvent::DOM_DELTA_PIXEL { 1.0 } else { WHEEL_LINE_PIXELS };
         let (across, down) = (event.delta_x() * unit, event.delta_y() * unit);
         if event.shift_key() || across.abs() > down.abs() {
             self.pan((across + down) / scale.width())
         } else {
-            self.zoom((down / WHEEL_DOUBLING).exp2(), scale.share_at(event.offset_x().into()))
+            self.zoom_by((down / WHEEL_DOUBLING).exp2(), scale.share_at(event.offset_x().into()))
         }
     }
 
+    /// The keys work wherever the keyboard's focus is, unless something there has a use for them.
     pub fn key(self, event: &KeyboardEvent) -> Option<()> {
-        if event.ctrl_key() || event.meta_key() || event.alt_key() {
+        let target = event.target()?.dyn_into::<Element>().ok()?;
+        let is_taken = event.default_prevented()
+            || target.matches("input[type=search], select, dialog, dialog *") == Ok(true);
+        if is_taken || event.ctrl_key() || event.meta_key() || event.alt_key() {
             return None;
         }
-        let scale = self.scale.get()?;
-        // The selection is ahead of the worker's answer while a key is held.
-        let time = match self.document.focus.get() {
-            Focus::Instant { time, .. } => time,
-            _ => self.document.sight.read().as_ref()?.time,
-        };
-        let (x, step) = (scale.x(time), if event.shift_key() { STEPS.1 } else { STEPS.0 });
-        let (column, last) = (scale.column_at(x), scale.column_at(scale.right));
-        // Zoomed far in, many columns share a tick, and a step must get out of this one.
-        let moves = |&index: &usize| self.column(index).is_some_and(|other| other.time != time);
         match event.key().as_str() {
-            "ArrowLeft" => {
-                self.choose((0..=column.saturating_sub(step)).rev().find(moves).unwrap_or(0))
-            }
-            "ArrowRight" => self.choose((column + step..last).find(moves).unwrap_or(last)),
-            "Home" => self.choose(0),
-            "End" => self.choose(last),
-            "+" | "=" => self.zoom(0.5, scale.share_at(x)),
-            "-" => self.zoom(2.0, scale.share_at(x)),
-            "0" => self.change_range(|_, _| None),
+            "ArrowLeft" => self.step(false, STEP, event.shift_key()),
+            "ArrowRight" => self.step(true, STEP, event.shift_key()),
+            "Home" if target.id() == "timeline" => self.step(false, usize::MAX, event.shift_key()),
+            "End" if target.id() == "timeline" => self.step(true, usize::MAX, event.shift_key()),
+            "+" | "=" => self.zoom_at_focus(0.5),
+            "-" => self.zoom_at_focus(2.0),
+            "0" => self.change_zoom(|_, _| None),
+            "a" => self.pan(-PAN),
+            "d" => self.pan(PAN),
             _ => return None,
         };
         event.prevent_default();
         Some(())
     }
 
-    fn choose(self, column: usize) -> Option<()> {
-        let TimelineColumn { instant, time, .. } = self.column(column)?;
-        self.document.choose_focus(Focus::Instant { instant, time });
+    pub fn zoom_at_focus(self, factor: f64) -> Option<()> {
+        let time = match self.document.focus.get() {
+            Focus::Outlived { times: (start, end), .. } => start.midpoint(end),
+            _ => self.focus_time()?,
+        };
+        self.zoom_by(factor, self.with(|_, scale| Some(scale.share_at(scale.x(time))))?)
+    }
+
+    /// Moves the instant, or with `stretch` the end of a range that begins at it.
+    fn step(self, forward: bool, columns: usize, stretch: bool) -> Option<()> {
+        let (time, focus) = (self.focus_time()?, self.document.focus.get());
+        let focus = self.with(|plot, _| {
+            let (all, last) = (&plot.timeline.columns, plot.timeline.columns.len().checked_sub(1)?);
+            if stretch && !plot.timeline.only_states {
+                return stretched(plot, &focus, time, forward, columns);
+            }
+            let here = edge_before(plot, time).min(last);
+            // Zoomed far in, many columns share a tick, and a step must get out of this one.
+            let moves = |&index: &usize| all[index].time != time;
+            let next = match forward {
+                true => (here.saturating_add(columns)..last).find(moves).unwrap_or(last),
+                false => (0..=here.saturating_sub(columns)).rev().find(moves).unwrap_or(0),
+            };
+            instant(plot, next)
+        })?;
+        self.document.choose_focus(focus);
         Some(())
     }
 
-    fn zoom(self, factor: f64, anchor: f64) -> Option<()> {
-        self.change_range(|run, range| zoom::zoom(run, range, factor, anchor))
+    /// The selection is ahead of the worker's answer while a key is held.
+    fn focus_time(self) -> Option<u64> {
+        match self.document.focus.get() {
+            Focus::Instant { time, .. } | Focus::Outlived { times: (_, time), .. } => Some(time),
+            _ => Some(self.document.sight.read().as_ref()?.time),
+        }
+    }
+
+    fn zoom_by(self, factor: f64, anchor: f64) -> Option<()> {
+        self.change_zoom(|run, range| zoom::zoom(run, range, factor, anchor))
     }
 
     fn pan(self, share: f64) -> Option<()> {
-        self.change_range(|run, range| zoom::pan(run, range, share))
+        self.change_zoom(|run, range| zoom::pan(run, range, share))
     }
+}
 
-    fn change_range(
-        self,
-        change: impl FnOnce(zoom::Range, Option<zoom::Range>) -> Option<zoom::Range>,
-    ) -> Option<()> {
-        let run = self.document.chart.read().as_ref()?.timeline.run;
-        self.document.selection.update(|selection| selection.range = change(run, selection.range));
-        Some(())
-    }
+fn instant(plot: &Plot, column: usize) -> Option<Focus> {
+    let TimelineColumn { instant, time, .. } = *plot.timeline.columns.get(column)?;
+    Some(Focus::Instant { instant, time })
+}
+
+/// The range between two edges of columns.
+fn outlived(plot: &Plot, first: usize, last: usize) -> Option<Focus> {
+    let times = (plot.timeline.edge(first), plot.timeline.edge(last));
+    Some(Focus::Outlived { from: *plot.edges.get(first)?, to: *plot.edges.get(last)?, times })
+}
+
+/// Moves the range's end by `columns`, or its start where the end would pass it.
+fn stretched(
+    plot: &Plot,
+    focus: &Focus,
+    time: u64,
+    forward: bool,
+    columns: usize,
+) -> Option<Focus> {
+    let edge = |index: usize| Some((*plot.edges.get(index)?, plot.timeline.edge(index)));
+    let here = edge_before(plot, time);
+    let (start, end) = match *focus {
+        Focus::Outlived { from, to, times } => ((from, times.0), (to, times.1)),
+        Focus::Instant { instant, time } => ((instant, time), (instant, time)),
+        _ => (edge(here)?, edge(here)?),
+    };
+    let (start, end) = match edge(here.saturating_sub(columns))? {
+        _ if forward => (start, edge(here.saturating_add(columns).min(plot.edges.len() - 1))?),
+        nearer if nearer.1 > start.1 => (start, nearer),
+        _ => (edge(edge_before(plot, start.1).saturating_sub(columns))?, end),
+    };
+    let (start, end) = (start.min(end), start.max(end));
+    Some(Focus::Outlived { from: start.0, to: end.0, times: (start.1.min(end.1), end.1) })
+}
+
+/// The last edge of a column that is not after `time`, or else the first.
+fn edge_before(plot: &Plot, time: u64) -> usize {
+    (0..plot.edges.len()).rfind(|&edge| plot.timeline.edge(edge) <= time).unwrap_or(0)
 }

@@ -1,61 +1,107 @@
-//! Memory over time: the canvas, the read-out under the pointer, and the legend.
+//! Memory over time: the canvas, and the controls around it.
 
 mod controls;
+mod legend;
+mod minimap;
 mod paint;
 mod pen;
+mod readout;
 mod scale;
+mod scene;
 
+use leptos::ev;
 use leptos::html::{Canvas, Div};
 use leptos::prelude::*;
 use vramscope_shared::model::Clock;
 use vramscope_shared::report::printable;
-use vramscope_shared::units::format_bytes;
+use web_sys::PointerEvent;
 
-use self::controls::Controls;
+use self::controls::{NEAR, grab};
+use self::legend::Legend;
+use self::minimap::Minimap;
 use self::paint::Painting;
 use self::pen::Pen;
-use self::scale::{STRIP_TOP, Scale, columns_in};
+use self::readout::readout;
+use self::scale::{LEFT, TOP};
+use self::scene::{OPTION, SPLITS, Scene};
 use super::document::Document;
 use super::screen::{use_appearance, use_size};
-use crate::present::words;
+use crate::present::zoom;
 use crate::protocol::Focus;
 
-const HELP: &str = "Memory over time. The left and right arrows move the chosen instant, \
-    plus and minus zoom, and zero shows the whole run.";
+const HELP: &str = "Memory over time. The left and right arrows move the chosen instant, and with \
+    Shift stretch it to a range. Plus and minus zoom, A and D pan, and zero shows the whole run.";
+const NO_HISTORY: &str = "This file holds one state and no history, so there is no timeline.";
+const ONLY_A_REPORT: &str =
+    "A JSON report has no history, so there is no timeline. Open the file that it was made from.";
 
 #[component]
 pub fn TimelineView(document: Document) -> impl IntoView {
     let (frame, canvas) = (NodeRef::<Div>::new(), NodeRef::<Canvas>::new());
-    let (size, appearance) = (use_size(frame), use_appearance());
-    let scale = Signal::derive(move || {
-        Some(Scale::new(&document.chart.read().as_ref()?.timeline, size.get()))
+    let (scene, appearance) = (Scene::new(document, use_size(frame)), use_appearance());
+    let (pointer, press) = (RwSignal::new(None::<(f64, f64)>), RwSignal::new(None::<f64>));
+    let why_none = Memo::new(move |_| {
+        scene.with_whole(|plot| match plot.timeline.run {
+            _ if plot.is_report => Some(ONLY_A_REPORT),
+            (start, end) => (start == end).then_some(NO_HISTORY),
+        })
     });
-    let controls = Controls { document, scale };
-    let pointer = RwSignal::new(None::<f64>);
-    let has_no_history = move || scale.get().is_some_and(|scale| scale.range.0 == scale.range.1);
 
-    Effect::new(move || document.columns.set(columns_in(size.get().0)));
+    let keys = window_event_listener(ev::keydown, move |event| _ = scene.key(&event));
+    on_cleanup(move || keys.remove());
     Effect::new(move |_: Option<Option<()>>| {
         appearance.track();
-        let (chart, device) = (document.chart.read(), document.device.read());
-        let (sight, focus) = (document.sight.read(), document.focus.read());
-        let painting = Painting {
-            pen: Pen::new(&canvas.get()?, size.get())?,
-            scale: scale.get()?,
-            chart: chart.as_ref()?,
-            device: device.as_ref()?,
-            chosen_phase: if let Focus::PhasePeak(name) = &*focus { Some(name) } else { None },
-            sight: sight.as_deref(),
-        };
-        painting.paint();
-        Some(())
+        let (device, sight) = (document.device.read(), document.sight.read());
+        let (focus, canvas) = (document.focus.read(), canvas.get()?);
+        scene.with_whole(|whole| {
+            scene.with(|plot, scale| {
+                let (pen, device) = (Pen::new(&canvas, scene.size.get())?, device.as_ref()?);
+                Painting {
+                    pen,
+                    scale,
+                    plot,
+                    whole,
+                    device,
+                    focus: &focus,
+                    sight: sight.as_deref(),
+                }
+                .paint();
+                // Tells tests and benchmarks what is on the canvas.
+                canvas
+                    .set_attribute("data-range", &format!("{}-{}", scale.range.0, scale.range.1))
+                    .ok()
+            })
+        })
     });
+    let place = |event: &PointerEvent| (f64::from(event.offset_x()), f64::from(event.offset_y()));
+    let release = move |event: PointerEvent| {
+        let from = press.write().take()?;
+        scene.release(from, place(&event).0)
+    };
+    let overlay = move || {
+        let (x, y) = pointer.get()?;
+        scene.with(|plot, scale| match press.get() {
+            Some(from) if (x - from).abs() > NEAR && !plot.timeline.only_states => {
+                let (left, right) = (from.min(x).max(LEFT), from.max(x).min(scale.right));
+                let dragged = view! {
+                    <div
+                        class="dragged"
+                        style:left=format!("{left}px")
+                        style:width=format!("{}px", (right - left).max(0.0))
+                        style:top=format!("{TOP}px")
+                        style:height=format!("{}px", scale.bottom - TOP)
+                    />
+                };
+                Some(dragged.into_any())
+            }
+            _ => readout(plot, scale, (x, y)),
+        })
+    };
 
     view! {
-        <p id="no-history" class="no-history muted" hidden=move || !has_no_history()>
-            "This file holds one state and no history, so there is no timeline."
-        </p>
-        <div hidden=has_no_history>
+        <p id="no-history" class="no-history muted" hidden=move || why_none.get().is_none()>{why_none}</p>
+        <div hidden=move || why_none.get().is_some()>
+            <Bar scene />
             <div
                 id="timeline"
                 class="timeline"
@@ -63,93 +109,71 @@ pub fn TimelineView(document: Document) -> impl IntoView {
                 tabindex="0"
                 aria-label=HELP
                 node_ref=frame
-                on:mousemove=move |event| pointer.set(Some(event.offset_x().into()))
-                on:mouseleave=move |_| pointer.set(None)
-                on:click=move |event| _ = controls.click(&event)
-                on:wheel=move |event| _ = controls.wheel(&event)
-                on:keydown=move |event| _ = controls.key(&event)
+                on:pointerdown=move |event| press.set(grab(&event))
+                on:pointermove=move |event| pointer.set(Some(place(&event)))
+                on:pointerup=move |event| _ = release(event)
+                on:pointercancel=move |_| press.set(None)
+                on:pointerleave=move |_| pointer.set(None)
+                on:wheel=move |event| _ = scene.wheel(&event)
             >
                 <canvas node_ref=canvas />
-                {move || readout(controls, pointer.get()?)}
+                {overlay}
             </div>
-            <Legend document />
+            <Minimap scene />
+            <Legend scene />
         </div>
     }
 }
 
-/// What a click at `x` would choose.
-fn readout(controls: Controls, x: f64) -> Option<impl IntoView> {
-    let (scale, chart) = (controls.scale.get()?, controls.document.chart.read());
-    let timeline = &chart.as_ref()?.timeline;
-    let index = scale.column_at(x);
-    // Between states, the nearest one speaks.
-    let nearest = controls.column(index)?.instant;
-    let known = (0..).map_while(|index| controls.column(index)).filter(|column| column.is_known);
-    let column = (controls.column(index).filter(|column| column.is_known))
-        .or_else(|| known.min_by_key(|column| column.instant.0.abs_diff(nearest.0)))?;
-    let band =
-        timeline.bands.iter().rev().find(|band| (band.start..=band.end).contains(&column.time));
-    let phase = band.map(|band| format!(" · {}", printable(&band.name)));
-    let reserved =
-        column.reserved_bytes.map(|bytes| format!(" of {} reserved", format_bytes(bytes)));
-    let x = scale.left_of(index);
-    // On the side that has more room.
-    let shift = if scale.share_at(x) < 0.7 { "12px" } else { "calc(-100% - 12px)" };
-    Some(view! {
-        <div
-            class="guide"
-            style:left=format!("{x}px")
-            style:top=format!("{STRIP_TOP}px")
-            style:height=format!("{}px", scale.bottom - STRIP_TOP)
-        />
-        <div
-            id="readout"
-            class="readout"
-            style:left=format!("{x}px")
-            style:top=format!("{}px", scale.bottom - 58.0)
-            style:translate=shift
-        >
-            <div><strong data-bytes=column.bytes>{format_bytes(column.bytes)}</strong>{reserved}</div>
-            <div class="clip muted">
-                {words::time(timeline, column.time)}
-                {phase}
-            </div>
-        </div>
-    })
-}
-
 #[component]
-fn Legend(document: Document) -> impl IntoView {
-    let keys = move || {
-        let device = document.device.read();
-        let device = device.as_ref()?;
-        let level = if device.peak.requested_bytes.is_some() { "Requested" } else { "Allocated" };
-        let keys = [
-            Some(("key", level)),
-            device.peak_reserved_bytes.map(|_| ("key reserved", "Reserved")),
-            (!device.ooms.is_empty()).then_some(("key oom", "Out of memory")),
-            Some(("key cursor", "Shown below")),
-        ];
-        let keys = keys.into_iter().flatten();
-        Some(keys.map(|(class, label)| view! { <span class=class>{label}</span> }).collect_view())
-    };
-    let counts_events = move || {
-        document.chart.read().as_ref().is_some_and(|chart| chart.timeline.clock == Clock::Events)
-    };
-    view! {
-        <div class="legend">
-            {keys}
-            <span hidden=move || !counts_events()>"No times in this file: the axis counts events"</span>
-            <span class="spacer" />
-            <span class="clip">"Click to pick an instant · scroll to zoom"</span>
+fn Bar(scene: Scene) -> impl IntoView {
+    let document = scene.document;
+    let splits = SPLITS.map(|(by, slug, title)| {
+        view! {
             <button
-                id="unzoom"
-                class="small"
-                hidden=move || document.selection.read().range.is_none()
-                on:click=move |_| document.selection.write().range = None
+                id=format!("stack-by-{slug}")
+                aria-pressed=move || (scene.by.get() == by).to_string()
+                on:click=move |_| document.set_option(OPTION, slug)
             >
-                "Show the whole run"
+                {title}
             </button>
+        }
+    });
+    let only_states =
+        move || scene.with_whole(|plot| Some(plot.timeline.only_states)) == Some(true);
+    let hint = move || {
+        scene.with_whole(|plot| {
+            Some(match plot.timeline.clock {
+                _ if plot.timeline.only_states => {
+                    "This file holds separate states, and nothing of the time between them"
+                }
+                Clock::Events => "No times in this file: the axis counts events",
+                Clock::Microseconds => "Click for an instant · drag for a range · scroll to zoom",
+            })
+        })
+    };
+    let dragged = move || match document.focus.get() {
+        Focus::Outlived { times, .. } => Some(times),
+        _ => None,
+    };
+    let is_whole = move || scene.zoom.get().is_none();
+    view! {
+        <div class="timeline-bar">
+            <h2>{move || format!("Memory on {}", printable(&document.device_id.read()))}</h2>
+            <div class="joined" role="group" aria-label="Stack by" hidden=only_states>{splits}</div>
+            <span id="timeline-hint" class="clip muted spacer">{hint}</span>
+            <button
+                id="zoom-to-range"
+                hidden=move || dragged().is_none()
+                on:click=move |_| _ = scene.change_zoom(|run, _| zoom::around(run, dragged()?))
+            >
+                "Zoom to the range"
+            </button>
+            <div class="joined" role="group" aria-label="Zoom">
+                <button id="zoom-in" aria-label="Zoom in" title="Zoom in (+)" on:click=move |_| _ = scene.zoom_at_focus(0.5)>"+"</button>
+                <button id="zoom-out" aria-label="Zoom out" title="Zoom out (−)" disabled=is_whole on:click=move |_| _ = scene.zoom_at_focus(2.0)>"−"</button>
+                <button id="unzoom" title="The whole run (0)" disabled=is_whole on:click=move |_| _ = scene.change_zoom(|_, _| None)>"Whole run"</button>
+            </div>
         </div>
     }
 }

@@ -1,40 +1,60 @@
-//! Paints the timeline, back to front: phases, axes, levels, marks.
+//! Paints the timeline, back to front: phases, axes, layers, lines, marks.
 
-use vramscope_shared::analysis::{PhaseBand, TimelineColumn};
+use vramscope_shared::analysis::PhaseBand;
 use vramscope_shared::model::Clock;
 use vramscope_shared::report::{DeviceReport, printable};
 use vramscope_shared::units::format_bytes;
 
+use super::legend;
 use super::pen::Pen;
 use super::scale::{LEFT, RIGHT, STRIP_TOP, Scale, TOP};
 use crate::present::{axis, phase_colour};
-use crate::protocol::{Chart, Sight};
+use crate::protocol::{Focus, Sight};
+use crate::questions::{Mark, MarkKind, Plot};
 
 /// The least room for each label of an axis.
 const TICK_SPACING: (f64, f64) = (90.0, 24.0);
 /// A band narrower than this is too narrow to tint: many of them would only stripe the plot.
 const NARROWEST_TINT: f64 = 6.0;
+/// More steps than these get only their ticks, and no lines.
+const MOST_STEP_LINES: usize = 40;
 
 pub struct Painting<'a> {
     pub pen: Pen,
     pub scale: Scale,
-    pub chart: &'a Chart,
+    pub plot: &'a Plot,
+    /// Stands in for what `plot` does not cover, until the worker has caught up with a zoom.
+    pub whole: &'a Plot,
     pub device: &'a DeviceReport,
-    pub chosen_phase: Option<&'a str>,
+    pub focus: &'a Focus,
     pub sight: Option<&'a Sight>,
 }
 
 impl Painting<'_> {
     pub fn paint(&self) {
-        self.chart.timeline.bands.iter().for_each(|band| self.band(band));
+        let Self { scale, plot, whole, .. } = self;
+        let bands = plot.timeline.bands.iter();
+        bands
+            .filter(|it| it.end >= scale.range.0 && it.start <= scale.range.1)
+            .for_each(|it| self.band(it));
         self.size_axis();
         self.time_axis();
-        match self.chart.timeline.only_states {
-            true => self.states(),
-            false => self.levels(),
+        if plot.timeline.only_states {
+            self.states();
+        } else {
+            let (left, right) = (scale.x(plot.timeline.range.0), scale.x(plot.timeline.range.1));
+            for (plot, part) in
+                [(whole, (LEFT, left)), (plot, (left, right)), (whole, (right, scale.right))]
+            {
+                self.levels(plot, part);
+            }
         }
-        self.chart.oom_times.iter().for_each(|&time| self.out_of_memory(time));
-        self.sight.iter().for_each(|sight| self.cursor(sight));
+        self.cursor();
+        self.capacity();
+        let steps = plot.marks.iter().filter(|mark| mark.kind == MarkKind::Step).count();
+        for mark in plot.marks.iter().filter(|mark| scale.shows(mark.time)) {
+            self.mark(mark, steps <= MOST_STEP_LINES);
+        }
         self.peak();
     }
 
@@ -43,7 +63,7 @@ impl Painting<'_> {
         let position = self.device.phases.iter().position(|phase| phase.name == band.name);
         let colour = position.map_or_else(|| "--muted".to_owned(), phase_colour);
         let (left, right) = (scale.x(band.start), scale.x(band.end));
-        let is_chosen = self.chosen_phase == Some(band.name.as_str());
+        let is_chosen = matches!(self.focus, Focus::PhasePeak(name) if *name == band.name);
         if is_chosen || right - left >= NARROWEST_TINT {
             pen.colour(&colour, if is_chosen { 0.2 } else { 0.06 });
             pen.rectangle((left, TOP), (right, scale.bottom));
@@ -74,7 +94,7 @@ impl Painting<'_> {
 
     fn time_axis(&self) {
         let Self { pen, scale, .. } = self;
-        let ticks = match self.chart.timeline.clock {
+        let ticks = match self.plot.timeline.clock {
             Clock::Microseconds => axis::time_ticks,
             Clock::Events => axis::event_ticks,
         };
@@ -88,25 +108,54 @@ impl Painting<'_> {
         }
     }
 
-    fn levels(&self) {
-        let Self { pen, scale, .. } = self;
-        self.trace(|column| column.reserved_bytes);
+    /// Draws the part of `plot` that lies between `left` and `right`.
+    fn levels(&self, plot: &Plot, (left, right): (f64, f64)) {
+        let (Self { pen, scale, .. }, timeline) = (self, &plot.timeline);
+        if right <= left {
+            return;
+        }
+        let (first, last) = (scale.column_at(timeline, left), scale.column_at(timeline, right));
+        let edge = |index| scale.left_of(timeline, index).clamp(left, right);
+        let mut floors = vec![0; timeline.columns.len()];
+        for layer in &plot.layers {
+            let span = |index: usize| {
+                let floor = floors[index];
+                floors[index] += layer.bytes[index];
+                (pen.snap(scale.y(floors[index])), pen.snap(scale.y(floor)))
+            };
+            let spans: Vec<(f64, f64)> = (first..=last).map(span).collect();
+            pen.colour(&legend::colour(&layer.name, plot.split.by), 1.0);
+            let mut index = first;
+            for run in spans.chunk_by(|a, b| a == b) {
+                let (top, bottom) = run[0];
+                if top < bottom {
+                    pen.rectangle((edge(index), top), (edge(index + run.len()), bottom));
+                }
+                index += run.len();
+            }
+        }
+
+        pen.context.begin_path();
+        let mut index = first;
+        for run in
+            timeline.columns[first..=last].chunk_by(|a, b| a.reserved_bytes == b.reserved_bytes)
+        {
+            if let Some(y) = run[0].reserved_bytes.map(|bytes| scale.y(bytes)) {
+                pen.context.line_to(edge(index), y);
+                pen.context.line_to(edge(index + run.len()), y);
+            }
+            index += run.len();
+        }
         pen.colour("--reserved", 1.0);
         pen.stroke(1.25, &[5.0, 3.0]);
-
-        self.trace(|column| Some(column.bytes));
-        pen.colour("--accent", 1.0);
-        pen.stroke(1.25, &[]);
-        pen.context.line_to(scale.right, scale.bottom);
-        pen.context.line_to(LEFT, scale.bottom);
-        pen.colour("--area", 1.0);
-        pen.context.fill();
     }
 
     /// Each on a stem of its own, since nothing is known of the time between them.
     fn states(&self) {
         let Self { pen, scale, .. } = self;
-        for column in self.chart.timeline.columns.iter().filter(|column| column.is_known) {
+        for column in
+            self.plot.timeline.columns.iter().filter(|it| it.is_known && scale.shows(it.time))
+        {
             let (x, y) = (scale.x(column.time), scale.y(column.bytes));
             if let Some(y) = column.reserved_bytes.map(|bytes| scale.y(bytes)) {
                 pen.colour("--reserved", 1.0);
@@ -119,52 +168,72 @@ impl Painting<'_> {
         }
     }
 
-    /// Lays a path of steps along a level.
-    fn trace(&self, level: impl Fn(&TimelineColumn) -> Option<u64>) {
+    fn capacity(&self) {
         let Self { pen, scale, .. } = self;
-        pen.context.begin_path();
-        for (index, column) in self.chart.timeline.columns.iter().enumerate() {
-            if let Some(y) = level(column).map(|bytes| scale.y(bytes)) {
-                pen.context.line_to(scale.left_of(index), y);
-                pen.context.line_to(scale.left_of(index + 1), y);
-            }
-        }
+        let Some(bytes) = scale.capacity else { return };
+        let y = scale.y(bytes);
+        pen.colour("--danger", 0.9);
+        pen.rectangle((LEFT, y - 0.5), (scale.right, y + 0.5));
+        pen.text(&format!("Capacity {}", format_bytes(bytes)), (LEFT + 4.0, y - 7.0));
     }
 
-    fn out_of_memory(&self, time: u64) {
+    fn mark(&self, mark: &Mark, steps_have_lines: bool) {
         let Self { pen, scale, .. } = self;
-        if !scale.shows(time) {
-            return;
-        }
-        let x = scale.x(time);
-        pen.colour("--danger", 1.0);
-        pen.rectangle((x - 0.5, TOP), (x + 0.5, scale.bottom));
+        // The corners of its sign, around its middle.
+        let (colour, strength, corners): (_, _, &[(f64, f64)]) = match mark.kind {
+            MarkKind::Step => (
+                "--text",
+                if steps_have_lines { 0.18 } else { 0.0 },
+                &[(-0.6, -6.0), (0.6, -6.0), (0.6, 1.0), (-0.6, 1.0)],
+            ),
+            MarkKind::Load => ("--accent", 0.5, &[(-5.0, 4.0), (5.0, 4.0), (0.0, -5.0)]),
+            MarkKind::Unload => {
+                ("--muted", 0.5, &[(-3.5, -3.5), (3.5, -3.5), (3.5, 3.5), (-3.5, 3.5)])
+            }
+            MarkKind::Release => {
+                ("--text", 0.5, &[(-5.0, 0.0), (0.0, -5.0), (5.0, 0.0), (0.0, 5.0)])
+            }
+            MarkKind::OutOfMemory(_) => ("--danger", 1.0, &[(-6.0, -6.0), (6.0, -6.0), (0.0, 5.0)]),
+        };
+        let (x, y) = (scale.x(mark.time), TOP + 6.0);
+        pen.colour(colour, strength);
+        pen.rectangle((x - 0.5, y), (x + 0.5, scale.bottom));
+        pen.colour(colour, 1.0);
         pen.context.begin_path();
-        for (x, y) in [(x - 5.0, TOP - 9.0), (x + 5.0, TOP - 9.0), (x, TOP + 1.0)] {
-            pen.context.line_to(x, y);
-        }
+        corners.iter().for_each(|(right, down)| pen.context.line_to(x + right, y + down));
         pen.context.fill();
     }
 
-    fn cursor(&self, sight: &Sight) {
+    fn cursor(&self) {
         let Self { pen, scale, .. } = self;
-        if scale.shows(sight.time) {
-            let x = scale.x(sight.time);
-            pen.colour("--text", 0.85);
-            pen.rectangle((x - 0.75, TOP), (x + 0.75, scale.bottom));
-            pen.dot((x, scale.y(sight.moment.bytes())), 3.5);
+        let line = |time: u64| {
+            if scale.shows(time) {
+                pen.colour("--text", 0.85);
+                pen.rectangle((scale.x(time) - 0.75, TOP), (scale.x(time) + 0.75, scale.bottom));
+            }
+        };
+        match (self.focus, self.sight) {
+            (&Focus::Outlived { times: (start, end), .. }, _) => {
+                pen.colour("--panel", 0.6);
+                pen.rectangle((LEFT, TOP), (scale.x(start), scale.bottom));
+                pen.rectangle((scale.x(end), TOP), (scale.right, scale.bottom));
+                line(start);
+                line(end);
+            }
+            (&Focus::Instant { time, .. }, _) | (_, Some(&Sight { time, .. })) => line(time),
+            (_, None) => {}
         }
     }
 
     fn peak(&self) {
         let Self { pen, scale, .. } = self;
-        let (timeline, bytes) = (&self.chart.timeline, self.device.peak.bytes());
+        let (timeline, bytes) = (&self.plot.timeline, self.device.peak.bytes());
         // A peak that the states only tell of has no place in time.
         let is_unseen = timeline.only_states && timeline.columns.iter().all(|it| it.bytes < bytes);
-        if is_unseen || !scale.shows(self.chart.peak_time) {
+        if is_unseen || !scale.shows(self.plot.peak_time) {
             return;
         }
-        let (x, y) = (scale.x(self.chart.peak_time), scale.y(bytes));
+        let (x, y) = (scale.x(self.plot.peak_time), scale.y(bytes));
         pen.colour("--panel", 1.0);
         pen.dot((x, y), 6.0);
         pen.colour("--peak", 1.0);

@@ -40,9 +40,18 @@ impl Pen {
 
     /// Fills whole device pixels, at least one each way, so that edges are sharp.
     pub fn rectangle(&self, (left, top): (f64, f64), (right, bottom): (f64, f64)) {
-        let snap = |position: f64| (position * self.ratio).round() / self.ratio;
-        let length = |from: f64, to: f64| (snap(to) - snap(from)).max(1.0 / self.ratio);
-        self.context.fill_rect(snap(left), snap(top), length(left, right), length(top, bottom));
+        let length = |from: f64, to: f64| (self.snap(to) - self.snap(from)).max(1.0 / self.ratio);
+        self.context.fill_rect(
+            self.snap(left),
+            self.snap(top),
+            length(left, right),
+            length(top, bottom),
+        );
+    }
+
+    /// The nearest edge of a device pixel.
+    pub fn snap(&self, position: f64) -> f64 {
+        (position * self.ratio).round() / self.ratio
     }
 
     /// Strokes the current path. No `dashes` make a solid line.

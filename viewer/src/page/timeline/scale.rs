@@ -2,6 +2,8 @@
 
 use vramscope_shared::analysis::Timeline;
 
+use crate::present::zoom::Range;
+
 /// Room for the labels of the size axis.
 pub const LEFT: f64 = 66.0;
 pub const RIGHT: f64 = 10.0;
@@ -9,36 +11,46 @@ pub const RIGHT: f64 = 10.0;
 pub const STRIP_TOP: f64 = 6.0;
 pub const TOP: f64 = 24.0;
 const BOTTOM: f64 = 22.0;
-/// Above the highest level, for the peak's label.
-const HEADROOM: f64 = 22.0;
+/// Above the highest level, for the marks and the peak's label.
+const HEADROOM: f64 = 24.0;
+/// A capacity of more than so many times the highest level would flatten the plot.
+const FARTHEST_CAPACITY: f64 = 1.6;
 
 /// One to a CSS pixel, so that the narrowest spike can be seen and clicked.
 pub fn columns_in(width: f64) -> usize {
     (width - LEFT - RIGHT).max(0.0) as usize
 }
 
-#[derive(Clone, Copy)]
+/// The range is the selection's, which while zooming is ahead of the timeline that is drawn in it.
+#[derive(Clone, Copy, PartialEq)]
 pub struct Scale {
     pub right: f64,
     pub bottom: f64,
-    pub range: (u64, u64),
-    columns: usize,
+    pub range: Range,
+    /// The device's, if the plot reaches up to it.
+    pub capacity: Option<u64>,
     pixels_per_byte: f64,
 }
 
 impl Scale {
-    pub fn new(timeline: &Timeline, (width, height): (f64, f64)) -> Self {
+    pub fn new(
+        timeline: &Timeline,
+        range: Range,
+        capacity: Option<u64>,
+        (width, height): (f64, f64),
+    ) -> Self {
         let levels = timeline.columns.iter();
         let highest =
-            levels.map(|column| column.bytes.max(column.reserved_bytes.unwrap_or(0))).max();
+            levels.map(|it| it.bytes.max(it.reserved_bytes.unwrap_or(0))).max().unwrap_or(0);
+        let capacity = capacity.filter(|&bytes| bytes as f64 <= FARTHEST_CAPACITY * highest as f64);
         let bottom = height - BOTTOM;
         Self {
             right: (width - RIGHT).max(LEFT + 1.0),
             bottom,
-            range: timeline.range,
-            columns: timeline.columns.len().max(1),
+            range,
+            capacity,
             pixels_per_byte: (bottom - TOP - HEADROOM).max(1.0)
-                / highest.unwrap_or(0).max(1) as f64,
+                / highest.max(capacity.unwrap_or(0)).max(1) as f64,
         }
     }
 
@@ -52,7 +64,7 @@ impl Scale {
     }
 
     pub fn y(&self, bytes: u64) -> f64 {
-        self.bottom - bytes as f64 * self.pixels_per_byte
+        (self.bottom - bytes as f64 * self.pixels_per_byte).max(TOP)
     }
 
     pub fn shows(&self, time: u64) -> bool {
@@ -60,9 +72,7 @@ impl Scale {
     }
 
     pub fn x(&self, time: u64) -> f64 {
-        let (start, end) = self.range;
-        let share = (time.clamp(start, end) - start) as f64 / (end - start).max(1) as f64;
-        LEFT + share * self.width()
+        self.x_after(time, 0.0)
     }
 
     /// How far across the plot `x` is, from 0 to 1.
@@ -70,11 +80,24 @@ impl Scale {
         ((x - LEFT) / self.width()).clamp(0.0, 1.0)
     }
 
-    pub fn column_at(&self, x: f64) -> usize {
-        ((self.share_at(x) * self.columns as f64) as usize).min(self.columns - 1)
+    pub fn column_at(&self, timeline: &Timeline, x: f64) -> usize {
+        let ticks =
+            self.range.0 as f64 - timeline.range.0 as f64 + self.share_at(x) * length(self.range);
+        let count = timeline.columns.len();
+        ((ticks / length(timeline.range) * count as f64) as usize).min(count.saturating_sub(1))
     }
 
-    pub fn left_of(&self, column: usize) -> f64 {
-        LEFT + self.width() * column as f64 / self.columns as f64
+    pub fn left_of(&self, timeline: &Timeline, column: usize) -> f64 {
+        let share = column as f64 / timeline.columns.len().max(1) as f64;
+        self.x_after(timeline.range.0, share * length(timeline.range))
     }
+
+    fn x_after(&self, time: u64, ticks: f64) -> f64 {
+        let share = (time as f64 - self.range.0 as f64 + ticks) / length(self.range);
+        LEFT + share.clamp(0.0, 1.0) * self.width()
+    }
+}
+
+fn length((start, end): Range) -> f64 {
+    (end - start).max(1) as f64
 }

@@ -1,0 +1,124 @@
+//! The timeline with its layers and its marks.
+
+use serde::{Deserialize, Serialize};
+use vramscope_shared::analysis::{Layer, Layering, StackBy, Timeline};
+use vramscope_shared::model::{Instant, Marker};
+use vramscope_shared::report::{DeviceReport, Search};
+use vramscope_shared::units::format_bytes;
+
+use super::Question;
+use crate::worker::Session;
+
+/// Of marks of one kind that are closer than so many columns, only the first is kept.
+const MARK_SPACING: u64 = 4;
+
+/// All that the layers depend on.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Split {
+    pub device: String,
+    pub by: StackBy,
+    pub search: String,
+}
+
+/// The last split, which serves every zoom.
+pub type LastSplit = Option<(Split, Option<Layering>)>;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct PlotOf {
+    pub split: Split,
+    pub range: Option<(u64, u64)>,
+    pub columns: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Plot {
+    pub split: Split,
+    pub timeline: Timeline,
+    /// The instants between the columns, and at both ends.
+    pub edges: Vec<Instant>,
+    pub layers: Vec<Layer>,
+    pub marks: Vec<Mark>,
+    pub peak_time: u64,
+    /// The file is a JSON report.
+    pub is_report: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Mark {
+    pub kind: MarkKind,
+    pub time: u64,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum MarkKind {
+    Step,
+    Load,
+    Unload,
+    Release,
+    /// With its position among the device's.
+    OutOfMemory(usize),
+}
+
+impl Question for PlotOf {
+    type Answer = Option<Plot>;
+
+    fn answer(self, session: &mut Session) -> Option<Plot> {
+        let Self { split, range, columns } = self;
+        if session.last_split.as_ref().is_none_or(|(last, _)| *last != split) {
+            let search = Search::new(&split.search);
+            let layering = session.analysis.layering(&split.device, split.by, &search);
+            session.last_split = Some((split.clone(), layering));
+        }
+        let (analysis, device) = (&session.analysis, session.device(&split.device)?);
+        let timeline = analysis.timeline(&split.device, range, columns)?;
+        let layering = session.last_split.as_ref()?.1.as_ref();
+        Some(Plot {
+            split,
+            edges: analysis.edges(&timeline),
+            layers: layering.map(|it| analysis.layers(it, &timeline)).unwrap_or_default(),
+            marks: marks(session, device, &timeline),
+            peak_time: session.time_of(&device.peak),
+            is_report: matches!(
+                analysis.capture().markers.first(),
+                Some((_, Marker::Report { .. }))
+            ),
+            timeline,
+        })
+    }
+}
+
+fn marks(session: &Session, device: &DeviceReport, timeline: &Timeline) -> Vec<Mark> {
+    let (start, end) = timeline.range;
+    let spacing = ((end - start) / timeline.columns.len() as u64).saturating_mul(MARK_SPACING);
+    let ticks = |seconds: Option<f64>| seconds.map(|seconds| (seconds * 1e6).round() as u64);
+    let mut marks: Vec<Mark> = Vec::new();
+    let mut add = |kind, time: Option<u64>, text: &dyn Fn() -> String| {
+        let is_crowded =
+            |time: u64, last: &Mark| last.kind == kind && time.abs_diff(last.time) < spacing;
+        let time = time.filter(|time| (start..=end).contains(time));
+        if let Some(time) =
+            time.filter(|&it| !marks.last().is_some_and(|last| is_crowded(it, last)))
+        {
+            marks.push(Mark { kind, time, text: text() });
+        }
+    };
+    for step in &session.report.steps {
+        add(MarkKind::Step, ticks(step.time_s), &|| format!("End of step {}", step.index));
+    }
+    let kinds =
+        [("load", MarkKind::Load), ("unload", MarkKind::Unload), ("release", MarkKind::Release)];
+    for (name, kind) in kinds {
+        for event in session.report.events.iter().filter(|event| event.kind == name) {
+            if kind == MarkKind::Release || event.device.as_ref().is_none_or(|id| *id == device.id)
+            {
+                add(kind, ticks(event.time_s), &|| event.text.clone());
+            }
+        }
+    }
+    for (position, oom) in device.ooms.iter().enumerate() {
+        let text = || format!("Out of memory: {} refused", format_bytes(oom.request_bytes));
+        add(MarkKind::OutOfMemory(position), Some(session.time_of(&oom.moment)), &text);
+    }
+    marks
+}
