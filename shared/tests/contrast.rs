@@ -82,6 +82,10 @@ fn the_fullest_gpu_is_set_against_the_emptiest_gpu() {
         [("a", "cuda:1"), ("b", "cuda:0"), ("a", "cuda:0"), ("a", "cpu"), ("b", "cpu")]
     );
     let (emptiest, excess) = ranks.excess.unwrap();
-    assert_eq!((emptiest, &*excess.over, excess.bytes, excess.lines.len()), (2, "cuda:0", 7, 2));
+    assert_eq!(
+        (emptiest, &*excess.over, excess.bytes, excess.lines.len()),
+        (1, "cuda:0 of b", 5, 2)
+    );
+    assert_eq!(Ranks::new([("a", &first)]).excess.unwrap().1.over, "cuda:0 of a");
     assert!(Ranks::new([("b", &second)]).excess.is_none());
 }

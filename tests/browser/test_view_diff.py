@@ -11,7 +11,7 @@ MIB = 1 << 20
 
 
 def json_of(command, *args):
-    return json.loads(subprocess.check_output([command, *args, "--json"]))
+    return json.loads(subprocess.check_output([command, *args, "--format", "json"]))
 
 
 def figures(page, table, *columns):
@@ -56,6 +56,11 @@ def test_two_dropped_files_show_the_commands_figures(page, command, captures):
     page.click("#swap")
     swapped = json_of(command, "diff", *files[::-1], "--top", "1000")["devices"][0]
     assert page.bytes("#peak-change") == -device["peak_change_bytes"]
+    assert_shows(page, swapped["phases"][0])
+    page.press(Keys.ENTER)
+    assert_shows(page, device["phases"][0])
+    page.browser.back()
+    page.settle()
     assert_shows(page, swapped["phases"][0])
     page.browser.back()
     page.settle()
@@ -102,6 +107,7 @@ def test_ranks_are_those_of_the_report(browser, command, captures, tmp_path):
     bad.write_text("no capture")
     with serving(command, "--no-open", *files) as server:
         page = Page(browser, server.url + "#view=ranks")
+        assert page.each("#ranks .device", "it.textContent")[3:5] == ["cuda:1", "cpu"]
         gpus = [[it["peak_requested_bytes"], it["peak_reserved_bytes"]] for it in job["processes"]]
         assert figures(page, "#ranks", "peak", "reserved")[: len(files)] == gpus
         assert page.bytes("#excess") == job["excess"]["bytes"]

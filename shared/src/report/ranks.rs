@@ -7,7 +7,8 @@ use super::{DeviceReport, Excess, Report, Search, digest};
 pub struct Ranks<'a> {
     /// Any GPU that was used is fuller than a CPU.
     pub rows: Vec<RankedDevice<'a>>,
-    /// The position of the emptiest device of the first one's kind, and what the first holds beyond it.
+    /// The position of the first one's emptiest peer, and what the first holds beyond it. As in a
+    /// [`super::Comparison`], peers are the other files' main devices; failing those, any of its kind.
     pub excess: Option<(usize, Excess)>,
 }
 
@@ -29,12 +30,16 @@ impl<'a> Ranks<'a> {
             (Reverse((it.kind(), it.device.peak.bytes())), it.report.source.rank)
         });
         let excess = rows.first().and_then(|fullest| {
-            let at =
-                rows.iter().rposition(|it| it.kind() == fullest.kind()).filter(|&at| at > 0)?;
-            let emptiest = rows[at];
-            let over =
-                if emptiest.file == fullest.file { &emptiest.device.id } else { emptiest.file };
-            Some((at, Excess::between(&fullest.device.peak, &emptiest.device.peak, over)))
+            let is_peer = |it: &RankedDevice| it.kind() == fullest.kind();
+            let leads_a_file = |it: &RankedDevice| {
+                it.file != fullest.file
+                    && it.report.main_device().is_some_and(|main| main.id == it.device.id)
+            };
+            let at = rows.iter().rposition(|it| is_peer(it) && leads_a_file(it));
+            let at = at.or(rows.iter().rposition(is_peer)).filter(|&at| at > 0)?;
+            let RankedDevice { file, device, .. } = rows[at];
+            let over = format!("{} of {file}", device.id);
+            Some((at, Excess::between(&fullest.device.peak, &device.peak, &over)))
         });
         Self { rows, excess }
     }

@@ -24,11 +24,15 @@ pub fn view(document: Document, library: Library) -> impl IntoView {
     });
     let entry = move || library.entry(&wanted.get()?);
     let is_listed = Memo::new(move |_| entry().is_some());
+    let is_named = Memo::new(move |_| selection.read().before.is_some());
     let refused = RwSignal::new(None::<String>);
     Effect::new(move || {
         let name = wanted.get().filter(|_| is_listed.get());
         refused.set(None);
-        if name != slot.name() && !is_leaving.get() {
+        is_named.track();
+        // In a swap this view wants nothing, while the next one finds its file in the slot.
+        let is_selected = selection.read_untracked().before == slot.name();
+        if !is_leaving.get() && (!is_selected || slot.name().is_none()) {
             slot.close();
             if let Some(entry) = untrack(entry) {
                 slot.open(entry, move |has_opened| {

@@ -82,7 +82,8 @@ fn runs(documents: [Document; 2], contrast: Latest) -> AnyView {
             };
             let other =
                 answers[1 - side].as_deref().and_then(Option::as_ref).map(|it| &it.timeline);
-            let axes = Axes::new(&own.timeline, other, time.read().is_empty());
+            let peak = contrast.device.peak.before_bytes.max(contrast.device.peak.after_bytes);
+            let axes = Axes::new(&own.timeline, other, time.read().is_empty(), peak);
             let phases = contrast.phase_names.iter().zip(&contrast.device.phases);
             let phases: Vec<_> =
                 phases.map(|(names, it)| (names[side].clone(), it.name.clone())).collect();
@@ -126,7 +127,10 @@ fn headline(document: Document, contrast: &Contrast) -> AnyView {
         let id = other.id.clone();
         let link =
             move || document.link(|it| (it.device, it.focus) = (Some(id.clone()), Focus::Peak));
-        let text = format!("{} {}", printable(&other.id), signed(other.peak.peak_change_bytes));
+        let text = match other.peak.peak_change_bytes {
+            0 => format!("{}: unchanged", printable(&other.id)),
+            bytes => format!("{}: {}", printable(&other.id), signed(bytes)),
+        };
         view! { <a href=link title=other.answer(printable)>{text}</a> }
     });
     view! {
@@ -192,7 +196,7 @@ fn changes(document: Document, contrast: Latest) -> AnyView {
                 <section class="panel tree">
                     <header>
                         <h2>"Flame graph"</h2>
-                        <span class="clip muted spacer">"as wide as the larger run"</span>
+                        <span class="clip muted spacer">"each frame at its larger size"</span>
                         {switch(document, TREE, [("", "Call stack"), ("module", "Module")])}
                     </header>
                     {move || no_flame.get().map_or_else(|| view! { <FlameGraph flame /> }.into_any(), nothing)}

@@ -27,10 +27,12 @@ pub struct Axes {
 
 impl Axes {
     /// Bytes are always on one scale; time is if that is wanted, and the other run has the same clock.
-    pub fn new(own: &Timeline, other: Option<&Timeline>, shares_time: bool) -> Self {
+    pub fn new(own: &Timeline, other: Option<&Timeline>, shares_time: bool, peak: u64) -> Self {
         let columns = [own].into_iter().chain(other).flat_map(|it| &it.columns);
         let most =
             columns.map(|it| it.bytes.max(it.reserved_bytes.unwrap_or(0))).max().unwrap_or(0);
+        // A log may state a peak that lies between its lines.
+        let most = most.max(peak);
         let other = other.filter(|it| shares_time && it.clock == own.clock);
         let ticks = length(own).max(other.map_or(0, length));
         Self { top_bytes: most.saturating_add(most / 12).max(1), ticks }
@@ -129,7 +131,7 @@ pub fn plot(
             {grid.collect_view()}
             {times.collect_view()}
             {bands.collect_view()}
-            <div class="run" style:width=width on:pointermove=hover on:pointerleave=move |_| hovered.set(None)>
+            <div class="run" class:states=timeline.only_states style:width=width on:pointermove=hover on:pointerleave=move |_| hovered.set(None)>
                 <svg viewBox=format!("0 0 {count} {HEIGHT}") preserveAspectRatio="none">
                     <path class="area" d=area />
                     <path class="held" d=reserved />

@@ -110,7 +110,7 @@ pub fn origins(contrast: &Contrast, is_searching: bool) -> AnyView {
         <table id="origin-changes" class="data">
             <thead>
                 <tr>
-                    <th class="number">"Change"</th><th /><th class="number">"Before"</th>
+                    <th class="number">"Change"</th><th class="swing" /><th class="number">"Before"</th>
                     <th class="number">"After"</th><th>{has_names.then_some("Module")}</th><th>"Where"</th>
                 </tr>
             </thead>

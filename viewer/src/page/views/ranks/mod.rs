@@ -95,6 +95,7 @@ fn devices(document: Document, rows: &[RankedDevice], search: &Search) -> AnyVie
     let most = |it: &RankedDevice| it.device.peak_reserved_bytes.max(Some(it.device.peak.bytes()));
     let scale = rows.iter().filter_map(most).max().unwrap_or(0).max(1);
     let width = |bytes: u64| format!("{:.2}%", 100.0 * bytes as f64 / scale as f64);
+    let has_ranks = rows.iter().any(|it| it.report.source.rank.is_some());
     let row = |row: &RankedDevice| {
         let RankedDevice { file, report, device } = *row;
         let is_shown =
@@ -108,7 +109,7 @@ fn devices(document: Document, rows: &[RankedDevice], search: &Search) -> AnyVie
         view! {
             <tr aria-selected=is_shown.to_string()>
                 <td class="name clip"><a class="row-link" href=link title=file.to_owned()>{file.to_owned()}</a></td>
-                <td class="number rank">{report.source.rank}</td>
+                <td class="number rank" hidden=!has_ranks>{report.source.rank}</td>
                 <td class="name clip device" title=device.name.as_deref().map(printable)>{printable(&device.id)}</td>
                 <td class="gauge">
                     <div>
@@ -138,7 +139,7 @@ fn devices(document: Document, rows: &[RankedDevice], search: &Search) -> AnyVie
                 <table id="ranks" class="data" on:keydown=walk_rows>
                     <thead>
                         <tr>
-                            <th>"File"</th><th class="number">"Rank"</th><th>"Device"</th>
+                            <th>"File"</th><th class="number" hidden=!has_ranks>"Rank"</th><th>"Device"</th>
                             <th class="number" colspan="2">"Peak"</th>
                             {(!search.is_empty()).then(|| view! { <th class="number">"Matching"</th> })}
                             <th class="number">"Reserved"</th><th class="number">"Capacity"</th>
