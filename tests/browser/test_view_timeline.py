@@ -130,3 +130,8 @@ def test_a_json_report_has_no_history(page, captures, report_of, tmp_path):
     page.drop(tmp_path / "report.json")
     assert "A JSON report has no history" in page.text("#no-history")
     assert page.bytes("#total") == report["devices"][0]["peak_requested_bytes"]
+
+
+def test_an_unused_device_says_so(page, captures):
+    page.drop(captures / "empty.vram")
+    assert "Nothing was allocated" in page.text("#no-history")

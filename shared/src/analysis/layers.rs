@@ -78,21 +78,6 @@ struct Weight {
     at_landmarks: f64,
 }
 
-impl Weight {
-    fn plus(self, other: Self) -> Self {
-        Self {
-            total: self.total + other.total,
-            mean: self.mean + other.mean,
-            at_landmarks: self.at_landmarks + other.at_landmarks,
-        }
-    }
-
-    /// The share of the run for which its average byte lives.
-    fn steadiness(self) -> f64 {
-        self.mean / self.total.max(1.0)
-    }
-}
-
 impl Analysis {
     /// `None` for a device without events of its own.
     pub fn layering(&self, device: &str, by: StackBy, search: &Search) -> Option<Layering> {
@@ -122,10 +107,9 @@ impl Analysis {
             || self.capture.untracked.iter().any(|&(id, _)| id == device);
         let mut layers = bottom_first(&named, by);
         layers.push((OTHERS, LayerName::Others(others)));
-        let unnamed = families.iter().zip(&names).filter(|(_, name)| name.is_none());
-        let unnamed = unnamed.fold(Weight::default(), |sum, (it, _)| sum.plus(it.weight));
-        // As is what a snapshot found already there.
-        let is_floor = named.iter().all(|(_, it)| it.steadiness() < unnamed.steadiness());
+        // What a snapshot found already there is the floor of all that follows.
+        let is_floor =
+            families.iter().zip(&names).any(|(it, name)| name.is_none() && it.first.held);
         layers.insert(if is_floor { 0 } else { layers.len() }, (UNNAMED, LayerName::Unnamed));
         layers.push((UNMATCHED, LayerName::Unmatched));
         layers.retain(|(slot, _)| slots.contains(slot) || (has_untracked && *slot == untracked));
@@ -220,7 +204,9 @@ fn rank<'a>(names: &[Option<&'a str>], families: &[Family]) -> (Vec<(&'a str, We
     for (name, family) in names.iter().zip(families) {
         let Some(name) = name else { continue };
         let weight = weights.entry(name).or_default();
-        *weight = weight.plus(family.weight);
+        weight.total += family.weight.total;
+        weight.mean += family.weight.mean;
+        weight.at_landmarks += family.weight.at_landmarks;
     }
     let mut named: Vec<_> = weights.into_iter().collect();
     named.sort_by(|(_, a), (_, b)| (b.mean + b.at_landmarks).total_cmp(&(a.mean + a.at_landmarks)));
@@ -234,7 +220,7 @@ fn bottom_first(named: &[(&str, Weight)], by: StackBy) -> Vec<(usize, LayerName)
         let (name, weight) = named[rank];
         match Category::ALL.iter().rev().position(|it| it.name() == name) {
             Some(height) if by == StackBy::Category => 1.0 + height as f64,
-            _ => weight.steadiness(),
+            _ => weight.mean / weight.total.max(1.0),
         }
     };
     let mut ranks: Vec<usize> = (0..named.len()).collect();

@@ -32,6 +32,7 @@ use crate::protocol::Focus;
 const HELP: &str = "Memory over time. The left and right arrows move the chosen instant, and with \
     Shift stretch it to a range. Plus and minus zoom, A and D pan, and zero shows the whole run.";
 const NO_HISTORY: &str = "This file holds one state and no history, so there is no timeline.";
+const UNUSED: &str = "Nothing was allocated on this device, so there is no timeline.";
 const ONLY_A_REPORT: &str =
     "A JSON report has no history, so there is no timeline. Open the file that it was made from.";
 
@@ -41,8 +42,12 @@ pub fn TimelineView(document: Document) -> impl IntoView {
     let (scene, appearance) = (Scene::new(document, use_size(frame)), use_appearance());
     let (pointer, press) = (RwSignal::new(None::<(f64, f64)>), RwSignal::new(None::<f64>));
     let why_none = Memo::new(move |_| {
+        let is_unused = document.device.read().as_ref().is_some_and(|it| {
+            it.peak.bytes() == 0 && it.peak_reserved_bytes.unwrap_or(0) == 0 && it.ooms.is_empty()
+        });
         scene.with_whole(|plot| match plot.timeline.run {
             _ if plot.is_report => Some(ONLY_A_REPORT),
+            _ if is_unused => Some(UNUSED),
             (start, end) => (start == end).then_some(NO_HISTORY),
         })
     });
