@@ -9,6 +9,7 @@ pub mod format;
 pub mod import;
 pub mod model;
 mod open;
+pub mod redact;
 pub mod report;
 pub mod units;
 

@@ -16,13 +16,36 @@ async function download(url) {
   return response;
 }
 
-async function start() {
-  const [glue, module] = await Promise.all([
-    download(document.getElementById("glue").src).then((response) => response.text()),
-    download("viewer.wasm")
-      .then((response) => response.arrayBuffer())
-      .then((bytes) => WebAssembly.compile(bytes)),
+// The glue's text and the module's bytes, from beside the page.
+function served() {
+  const glue = new URL(document.getElementById("glue").src);
+  return Promise.all([
+    download(glue).then((response) => response.text()),
+    download(`viewer.wasm${glue.search}`).then((response) => response.arrayBuffer()),
   ]);
+}
+
+function unpack(id) {
+  const element = document.getElementById(id);
+  const text = atob(element.textContent);
+  element.remove();
+  const bytes = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+  return new Blob([bytes]);
+}
+
+// The same from inside a one-file page, whose capture is left where the page looks for it.
+async function packed() {
+  window.packedCapture = new File([unpack("packed-capture")], await unpack("packed-name").text());
+  const program = unpack("packed-program").stream().pipeThrough(new DecompressionStream("gzip"));
+  return [document.getElementById("glue").textContent, await new Response(program).arrayBuffer()];
+}
+
+const isOneFile = document.getElementById("packed-program") !== null;
+
+async function start() {
+  const [glue, program] = await (isOneFile ? packed() : served());
+  const module = await WebAssembly.compile(program);
   // A classic worker from a Blob is the only kind that also starts in a page opened from disk.
   const script = new Blob([glue, `;(${workerMain})();`], { type: "text/javascript" });
   await wasm_bindgen({ module_or_path: module });
@@ -35,8 +58,8 @@ start().then(
   (error) => {
     notice.className = "failed";
     notice.textContent =
-      location.protocol === "file:"
-        ? "This page does not run from disk. Start it with: vramscope view"
+      location.protocol === "file:" && !isOneFile
+        ? "This page does not run from disk. Put its folder on a file server, or start: vramscope view"
         : `vramscope could not start: ${error.message}`;
   },
 );

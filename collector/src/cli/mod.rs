@@ -10,8 +10,11 @@ mod output;
 mod plan;
 mod progress;
 mod record;
+mod redaction;
 mod replay;
 mod report;
+#[cfg(feature = "viewer")]
+mod site;
 #[cfg(feature = "viewer")]
 mod view;
 
@@ -46,6 +49,8 @@ enum Command {
     Convert(convert::Args),
     #[cfg(feature = "viewer")]
     View(view::Args),
+    #[cfg(feature = "viewer")]
+    Site(site::Args),
     Plan(plan::Args),
     Replay(replay::Args),
     Completions(completions::Args),
@@ -61,6 +66,8 @@ impl Command {
             Self::Convert(args) => convert::run(args),
             #[cfg(feature = "viewer")]
             Self::View(args) => view::run(args),
+            #[cfg(feature = "viewer")]
+            Self::Site(args) => site::run(args),
             Self::Plan(args) => plan::run(args),
             Self::Replay(args) => replay::run(args),
             Self::Completions(args) => completions::run(args),

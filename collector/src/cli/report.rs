@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use vramscope_shared::report::Comparison;
 
 use super::input::{self, Selection, file_error};
-use super::output;
+use super::{output, redaction};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,7 +49,7 @@ pub fn run(args: Args) -> anyhow::Result<u8> {
         top.map_or_else(|| report.to_text(), |top| report.to_text_top(top))
             + &report.to_text_totals(top)
     } else {
-        render(&file, &selection, format)?
+        render(&file, &selection, format, false)?
     };
     output::print(result.as_bytes())?;
     Ok(0)
@@ -87,9 +87,15 @@ fn compare(folder: &Path, selection: &Selection, format: Format) -> anyhow::Resu
 }
 
 /// The report on `file`.
-pub fn render(file: &Path, selection: &Selection, format: Format) -> anyhow::Result<String> {
+pub fn render(
+    file: &Path,
+    selection: &Selection,
+    format: Format,
+    redact: bool,
+) -> anyhow::Result<String> {
     // Text and Markdown cut their own tables: it takes every group to find the top line.
     let report = selection.report(file, selection.top.filter(|_| format == Format::Json))?;
+    let report = if redact { redaction::report(report, file)? } else { report };
     Ok(match (format, selection.top) {
         (Format::Text, None) => report.to_text(),
         (Format::Text, Some(top)) => report.to_text_top(top),

@@ -1,7 +1,7 @@
 //! `vramscope view`: serves the page and the given captures on loopback, and opens a browser.
 
-mod assets;
-mod files;
+pub(super) mod assets;
+pub(super) mod files;
 mod http;
 mod server;
 

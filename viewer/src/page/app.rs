@@ -7,12 +7,14 @@ use web_sys::DragEvent;
 
 use super::capture::CaptureView;
 use super::document::Document;
+use super::keys::Keys;
 use super::library::Library;
+use super::runs::Runs;
 use super::welcome::Welcome;
 use crate::present::words;
 
 #[component]
-pub fn App(library: Library) -> impl IntoView {
+pub fn App(library: Library, url_is_behind: ReadSignal<bool>) -> impl IntoView {
     let input = NodeRef::<Input>::new();
     let choose =
         Callback::new(move |()| input.get_untracked().iter().for_each(|input| input.click()));
@@ -24,35 +26,49 @@ pub fn App(library: Library) -> impl IntoView {
         }
     };
     Effect::new(move || {
-        let name = library.opened.read().as_ref().map(|opened| format!("{} · ", opened.entry.name));
+        let name = library.main.opened.read().as_ref().map(|opened| format!("{} · ", opened.entry.name));
         document().set_title(&format!("{}vramscope", name.unwrap_or_default()));
     });
-    let is_busy = move || !library.listed.get() || library.loading.read().is_some();
-    let is_idle = Memo::new(move |_| !is_busy() && library.opened.read().is_none());
+    let is_busy = move || !library.listed.get() || library.main.loading.read().is_some();
+    let is_idle = Memo::new(move |_| !is_busy() && library.main.opened.read().is_none());
+    let is_at_index = Memo::new(move |_| library.is_at_index());
+    let start_page = move || match is_at_index.get() {
+        true => view! { <Runs runs=library.runs.get() /> }.into_any(),
+        false => view! { <Welcome library choose /> }.into_any(),
+    };
+    let way_back = move || {
+        let link = view! { <a id="all-runs" href="#">"← All runs"</a> };
+        (!library.runs.read().is_empty() && !is_at_index.get()).then_some(link)
+    };
+    // A one-file page has its icon inside it.
+    let icon = document().query_selector("link[rel=icon]").ok().flatten();
+    let icon = icon.and_then(|link| link.get_attribute("href"));
     let run =
-        move || library.opened.read().as_ref().map(|opened| words::run(&opened.report.source));
+        move || library.main.opened.read().as_ref().map(|opened| words::run(&opened.report.source));
     let first_read = move || {
-        let name = library.loading.read().as_ref()?.entry.name.clone();
+        let name = library.main.loading.read().as_ref()?.entry.name.clone();
         let notice = view! { <p class="nothing">{format!("Reading {name}…")}</p> };
-        library.opened.read().is_none().then_some(notice)
+        library.main.opened.read().is_none().then_some(notice)
     };
 
     view! {
-        <div class="app" aria-busy=move || is_busy().to_string()>
+        <div class="app" aria-busy=move || is_busy().to_string() data-url-is-behind=url_is_behind>
             <header class="bar">
                 <span class="brand">
-                    <img src="icon.svg" alt="" width="22" height="22" />
+                    <img src=icon alt="" width="22" height="22" />
                     "vramscope"
                 </span>
-                <FileChooser library />
+                {way_back}
+                {move || (!is_at_index.get()).then(|| view! { <FileChooser library /> })}
                 <span id="run" class="clip muted spacer" title=run>{run}</span>
                 <Progress library />
                 <button on:click=move |_| choose.run(())>"Open file…"</button>
+                <Keys selection=library.selection />
                 <input id="file" type="file" multiple hidden node_ref=input on:change=take_chosen />
             </header>
             <Refusal library />
-            {move || library.opened.get().map(|opened| view! { <CaptureView document=Document::new(opened) /> })}
-            {move || is_idle.get().then(|| view! { <Welcome library choose /> })}
+            {move || library.main.opened.get().map(|opened| view! { <CaptureView document=Document::new(opened, library.selection) library /> })}
+            {move || is_idle.get().then(start_page)}
             {first_read}
             <DropTarget library />
         </div>
@@ -68,8 +84,8 @@ fn FileChooser(library: Library) -> impl IntoView {
         entry.into_iter().for_each(|entry| library.open(entry));
     };
     let current = move || {
-        let loading = library.loading.read().as_ref().map(|loading| loading.entry.clone());
-        loading.or_else(|| Some(library.opened.read().as_ref()?.entry.clone()))
+        let loading = library.main.loading.read().as_ref().map(|loading| loading.entry.clone());
+        loading.or_else(|| Some(library.main.opened.read().as_ref()?.entry.clone()))
     };
     let has_others =
         Memo::new(move |_| library.entries.read().len() > usize::from(current().is_some()));
@@ -81,13 +97,7 @@ fn FileChooser(library: Library) -> impl IntoView {
         let entries = library.entries.get();
         let entries = entries.iter().enumerate().map(|(position, entry)| {
             let selected = current.as_ref() == Some(entry);
-            // A browser does not say which folder a dropped file is from.
-            let label =
-                match entries[..position].iter().filter(|other| other.name == entry.name).count() {
-                    0 => entry.name.clone(),
-                    namesakes => format!("{} ({})", entry.name, namesakes + 1),
-                };
-            view! { <option value=position prop:selected=selected>{label}</option> }
+            view! { <option value=position prop:selected=selected>{entry.name.clone()}</option> }
         });
         (prompt, entries.collect_view())
     };
@@ -106,7 +116,7 @@ fn FileChooser(library: Library) -> impl IntoView {
 #[component]
 fn Progress(library: Library) -> impl IntoView {
     move || {
-        library.loading.get().map(|loading| {
+        library.main.loading.get().map(|loading| {
             view! {
                 <span id="loading" class="clip muted" role="status">"Reading…"</span>
                 <progress aria-labelledby="loading" value=loading.progress />

@@ -1,20 +1,30 @@
 //! The page's side. A [`library::Library`] opens files; each open file is a
 //! [`document::Document`], whose one selection drives every view.
 
+mod address;
 mod analyst;
 mod app;
 mod caption;
 mod capture;
 mod document;
+mod export;
+mod flame;
 mod groups;
 mod headline;
+mod keys;
 mod library;
+mod listing;
 mod moments;
 mod notices;
+mod runs;
 mod screen;
+mod slot;
+mod sources;
 mod stack;
 mod timeline;
+mod toolbar;
 mod verdict;
+mod views;
 mod welcome;
 
 use leptos::prelude::*;
@@ -36,8 +46,9 @@ pub fn mount(module: JsValue, script_url: String) {
         }
     }));
     leptos::mount::mount_to_body(move || {
-        let library = Library::new(WorkerProgram { module, script_url });
+        let (selection, url_is_behind) = address::use_selection();
+        let library = Library::new(WorkerProgram { module, script_url }, selection);
         library.open_served();
-        view! { <App library /> }
+        view! { <App library url_is_behind /> }
     });
 }

@@ -3,6 +3,7 @@
 use leptos::prelude::*;
 
 use super::library::Library;
+use super::sources;
 
 const FROM_INSIDE: &str = "with vramscope.record(\"run.vram\"):\n    train()";
 const FROM_OUTSIDE: &str = "vramscope record -- python train.py\nvramscope view run.vram";
@@ -26,7 +27,7 @@ pub fn Welcome(library: Library, choose: Callback<()>) -> impl IntoView {
                 <h2>"Drop a capture or a PyTorch snapshot here"</h2>
                 <div>
                     <button class="primary" on:click=move |_| choose.run(())>"Choose a file…"</button>
-                    <button id="example" on:click=move |_| library.open_example()>"Open an example"</button>
+                    <button id="example" hidden=sources::packed().is_some() on:click=move |_| library.open_example()>"Open an example"</button>
                 </div>
                 <p class="muted">"The file is read in this browser and never leaves it."</p>
             </div>

@@ -11,17 +11,27 @@ pub const INDEX: &str = "index.html";
 pub const BINARY: &str = "application/octet-stream";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
+const STYLES: &str = concat!(
+    include_str!("../../../../viewer/assets/viewer.css"),
+    include_str!("../../../../viewer/assets/styles/overview.css"),
+    include_str!("../../../../viewer/assets/styles/timeline.css"),
+    include_str!("../../../../viewer/assets/styles/stacks.css"),
+    include_str!("../../../../viewer/assets/styles/heap.css"),
+    include_str!("../../../../viewer/assets/styles/origins.css"),
+    include_str!("../../../../viewer/assets/styles/releases.css"),
+    include_str!("../../../../viewer/assets/styles/steps.css"),
+    include_str!("../../../../viewer/assets/styles/diff.css"),
+    include_str!("../../../../viewer/assets/styles/ranks.css"),
+    include_str!("../../../../viewer/assets/styles/runs.css"),
+);
+
 pub static ASSETS: [Asset; 7] = [
     Asset {
         name: INDEX,
         media_type: "text/html; charset=utf-8",
         bytes: include_bytes!("../../../../index.html"),
     },
-    Asset {
-        name: "viewer.css",
-        media_type: "text/css; charset=utf-8",
-        bytes: include_bytes!("../../../../viewer/assets/viewer.css"),
-    },
+    Asset { name: "viewer.css", media_type: "text/css; charset=utf-8", bytes: STYLES.as_bytes() },
     Asset {
         name: "icon.svg",
         media_type: "image/svg+xml",
@@ -48,3 +58,8 @@ pub static ASSETS: [Asset; 7] = [
         bytes: include_bytes!("../../../../viewer/assets/example.vram"),
     },
 ];
+
+/// Of the asset called `name`; empty if there is none.
+pub fn bytes(name: &str) -> &'static [u8] {
+    ASSETS.iter().find(|asset| asset.name == name).map_or(&[], |asset| asset.bytes)
+}

@@ -44,3 +44,24 @@ fn opens(file: &Path) -> bool {
     }
     false
 }
+
+/// The shortest end of `file`'s path that none of the other `files` has.
+pub fn label(file: &Path, files: &[PathBuf]) -> String {
+    let parts: Vec<_> = file.components().collect();
+    let mut ends = (0..parts.len()).rev().map(|start| parts[start..].iter().collect::<PathBuf>());
+    let own = ends.find(|end| files.iter().all(|other| other == file || !other.ends_with(end)));
+    own.as_deref().unwrap_or(file).display().to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_is_as_long_as_it_must_be() {
+        let files = ["/runs/a/run.vram", "/runs/b/run.vram", "/runs/b/x.vram", "run.vram"];
+        let files = files.map(PathBuf::from);
+        let labels = files.each_ref().map(|file| label(file, &files));
+        assert_eq!(labels, ["a/run.vram", "b/run.vram", "x.vram", "run.vram"]);
+    }
+}

@@ -10,12 +10,12 @@ use std::{io, thread};
 
 use anyhow::anyhow;
 use serde_json::json;
+use vramscope_shared::report::SiteIndex;
 
 use super::assets::{ASSETS, BINARY, INDEX};
+use super::files::label;
 use super::http::{self, Request, Response};
 
-/// The page reads this to learn which captures there are.
-const LIST: &str = "captures.json";
 const CAPTURE_PREFIX: &str = "captures/";
 
 pub struct Server {
@@ -77,7 +77,7 @@ fn route(request: &Request, files: &[PathBuf]) -> Response {
         capture(file)
     } else if let Some(asset) = ASSETS.iter().find(|asset| asset.name == name) {
         Response::bytes(asset.media_type, asset.bytes)
-    } else if name == LIST {
+    } else if name == SiteIndex::FILE {
         list(files)
     } else {
         not_found()
@@ -101,14 +101,6 @@ fn list(files: &[PathBuf]) -> Response {
     Response::bytes("application/json", entries.collect::<serde_json::Value>().to_string())
 }
 
-/// The shortest end of `file`'s path that none of the other `files` has.
-fn label(file: &Path, files: &[PathBuf]) -> String {
-    let parts: Vec<_> = file.components().collect();
-    let mut ends = (0..parts.len()).rev().map(|start| parts[start..].iter().collect::<PathBuf>());
-    let own = ends.find(|end| files.iter().all(|other| other == file || !other.ends_with(end)));
-    own.as_deref().unwrap_or(file).display().to_string()
-}
-
 fn capture(path: &Path) -> Response {
     match File::open(path).and_then(|file| Ok((file.metadata()?.len(), file))) {
         Ok((length, file)) => Response::stream(BINARY, length, file),
@@ -119,17 +111,4 @@ fn capture(path: &Path) -> Response {
 
 fn not_found() -> Response {
     Response::refusal("404 Not Found", "not found")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_label_is_as_long_as_it_must_be() {
-        let files = ["/runs/a/run.vram", "/runs/b/run.vram", "/runs/b/x.vram", "run.vram"];
-        let files = files.map(PathBuf::from);
-        let labels = files.each_ref().map(|file| label(file, &files));
-        assert_eq!(labels, ["a/run.vram", "b/run.vram", "x.vram", "run.vram"]);
-    }
 }
