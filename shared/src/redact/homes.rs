@@ -14,7 +14,8 @@ pub fn is_separator(character: char) -> bool {
 /// Whether a path can begin after `before`.
 pub fn begins_path(before: &str) -> bool {
     let is_in_path = |it: char| it.is_alphanumeric() || is_separator(it) || "._-~".contains(it);
-    before.ends_with("file://") || !before.ends_with(is_in_path)
+    ["file://", "file:///", r"\\?\"].iter().any(|start| before.ends_with(start))
+        || !before.ends_with(is_in_path)
 }
 
 /// Each as it is spelt in `text`.
