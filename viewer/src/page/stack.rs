@@ -5,23 +5,35 @@ use vramscope_shared::report::words::counted;
 use vramscope_shared::report::{Group, printable};
 
 use super::document::Document;
+use super::export::CopyButton;
 use crate::present::frames::{self, FrameParts};
 use crate::present::words;
 use crate::protocol::Stack;
 
 #[component]
 pub fn Inspector(document: Document) -> impl IntoView {
+    let facts = move || document.group.read().as_ref().map(words::facts).unwrap_or_default();
+    stack_panel(document.group, Signal::derive(facts), document.stack.into())
+}
+
+/// `latest` is the last stack that arrived, which lags behind `group`.
+pub fn stack_panel(
+    group: Memo<Option<Group>>,
+    facts: Signal<Vec<(&'static str, String)>>,
+    latest: Signal<Option<Stack>>,
+) -> AnyView {
     let unfolded = RwSignal::new(false);
     let stack = Memo::new(move |_| {
-        let key = document.group.read().as_ref()?.origin.stack.clone()?;
-        document.stack.get().filter(|stack| stack.key == key)
+        let key = group.read().as_ref()?.origin.stack.clone()?;
+        latest.get().filter(|stack| stack.key == key)
     });
     let body = move || {
-        let Some(group) = document.group.get() else {
+        let Some(group) = group.get() else {
             return view! { <p class="nothing">"Choose a row to see where it was allocated."</p> }
                 .into_any();
         };
-        let facts = words::facts(&group)
+        let facts = facts
+            .get()
             .into_iter()
             .map(|(label, value)| view! { <dt>{label}</dt><dd>{value}</dd> })
             .collect_view();
@@ -37,6 +49,7 @@ pub fn Inspector(document: Document) -> impl IntoView {
             <header>
                 <h2 id="stack-title">"Stack"</h2>
                 <span class="clip muted spacer">"innermost call first"</span>
+                <CopyButton id="copy-stack" label="Copy" text=move || Some(stack.get()?.frames.iter().map(|frame| printable(frame) + "\n").collect()) />
                 <button id="unfold" class="small" on:click=move |_| unfolded.update(|all| *all = !*all)>
                     {move || if unfolded.get() { "Fold libraries" } else { "Show all" }}
                 </button>
@@ -44,6 +57,7 @@ pub fn Inspector(document: Document) -> impl IntoView {
             <div class="inspector">{body}</div>
         </section>
     }
+    .into_any()
 }
 
 fn frame_list(stack: Stack, group: &Group, unfolded: bool) -> impl IntoView + use<> {

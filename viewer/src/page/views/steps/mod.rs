@@ -1,0 +1,121 @@
+//! Steps: their time, memory and allocator counts, on one time axis with the GPU's sensors.
+
+mod cursor;
+mod plot;
+mod runs;
+
+use leptos::prelude::*;
+use vramscope_shared::analysis::StepChart;
+use vramscope_shared::report::Source;
+
+use self::cursor::Cursor;
+use crate::page::document::Document;
+use crate::page::listing::{self, nothing};
+use crate::present::lanes::after_warm_up;
+use crate::questions::Steps;
+
+pub fn view(document: Document) -> impl IntoView {
+    let zoom = document.option(cursor::ZOOM_OPTION);
+    let chart = document.answer(move || {
+        let range =
+            zoom.read().split_once('-').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
+        Some(Steps { device: document.device_id.get(), range })
+    });
+    let cursor = Cursor::new(document, chart);
+    let is_empty = Memo::new(move |_| {
+        let chart = chart.get()?;
+        Some(chart.steps.is_empty() && chart.samples.is_empty() && chart.range == chart.whole)
+    });
+    let body = move || {
+        Some(match is_empty.get()? {
+            true => nothing(why_no_steps(&document.report.read_value().source)),
+            false => view! { {panel(cursor)} {runs::panel(cursor)} }.into_any(),
+        })
+    };
+    view! { {listing::findings(document, |it| it.kind == "slowdown")} {body} }
+}
+
+fn panel(cursor: Cursor) -> AnyView {
+    let zoom_button = move |label: &'static str, name: &'static str, factor: f64| {
+        let is_whole = move || cursor.chart.get().is_none_or(|it| it.range == it.whole);
+        view! {
+            <button class="small" title=name aria-label=name disabled=move || { factor > 1.0 && is_whole() } on:click=move |_| cursor.zoom_by(factor)>
+                {label}
+            </button>
+        }
+    };
+    let settled = move || after_warm_up(&*cursor.chart.get()?);
+    let caveat = move || caveat(&cursor.document.report.read_value().source, &*cursor.chart.get()?);
+    view! {
+        <section class="panel step-chart" aria-labelledby="step-title">
+            <header>
+                <h2 id="step-title" aria-live="polite">{move || cursor.caption().0}</h2>
+                <span id="step-details" class="clip muted spacer">{move || cursor.caption().1}</span>
+                <button
+                    id="skip-warm-up"
+                    class="small"
+                    title="Zoom to the steps after the first"
+                    hidden=move || settled().is_none()
+                    on:click=move |_| settled().into_iter().for_each(|range| cursor.zoom_to(range))
+                >
+                    "Skip the warm-up"
+                </button>
+                <button
+                    id="step-on-timeline"
+                    class="small"
+                    title="The chosen step (Enter)"
+                    hidden=move || cursor.chosen_step().is_none_or(|it| it.instant.is_none())
+                    on:click=move |_| _ = cursor.go_to_timeline()
+                >
+                    "Show on the Timeline"
+                </button>
+                <div class="joined">
+                    {zoom_button("+", "Zoom in (+)", 0.5)}
+                    {zoom_button("−", "Zoom out (−)", 2.0)}
+                    {zoom_button("All", "Show all steps (0)", f64::INFINITY)}
+                </div>
+            </header>
+            {plot::view(cursor)}
+            <footer class="muted">
+                <span class="clip spacer" title=caveat>{caveat}</span>
+                "Click to choose a step · drag to zoom"
+            </footer>
+        </section>
+    }
+    .into_any()
+}
+
+fn why_no_steps(source: &Source) -> &'static str {
+    match source.kind.as_str() {
+        "capture" => {
+            "This run has no steps on this device. One is marked whenever an optimizer steps; in any other loop, call vramscope.step()."
+        }
+        _ => {
+            "This file marks no steps. Record the program with vramscope to see them, with the GPU's clock, power and temperature."
+        }
+    }
+}
+
+/// What is missing from the lanes, or could be misread in them.
+fn caveat(source: &Source, chart: &StepChart) -> Option<String> {
+    if source.simulated {
+        return Some(
+            "These are the simulator's times, and it has no clock, power or temperature."
+                .to_owned(),
+        );
+    }
+    let mut steps = chart.steps.iter().map(|it| &it.step);
+    let is_launch_time =
+        source.kind == "capture" && steps.clone().any(|it| !it.synchronized && it.device != "cpu");
+    let notes = [
+        (chart.samples.is_empty(), "No clock, power or temperature was recorded."),
+        (steps.any(|it| it.duration_s.is_none()), "The source has no times."),
+        (
+            is_launch_time,
+            "Unless the program waited for the GPU, a time is that of launching the work.",
+        ),
+    ];
+    let notes: Vec<&str> =
+        notes.into_iter().filter_map(|(is_so, note)| is_so.then_some(note)).collect();
+    (!notes.is_empty()).then(|| notes.join(" "))
+}
