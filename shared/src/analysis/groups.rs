@@ -16,7 +16,7 @@ use crate::report::Group;
 pub const EXAMPLES: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct GroupKey<'a> {
+pub(super) struct GroupKey<'a> {
     origin: FoldedOrigin,
     tensor_tag: Option<StringId>,
     category: Option<&'a str>,
@@ -30,6 +30,15 @@ impl Analysis {
         time: u64,
         namer: &mut Namer,
     ) -> Vec<Group> {
+        let listed = self.gather(alive).into_iter().take(self.top);
+        listed.map(|(key, members)| self.group(key, &members, time, namer)).collect()
+    }
+
+    /// The members of each of [`Self::groups`].
+    pub(super) fn gather<'a>(
+        &self,
+        alive: impl Iterator<Item = &'a Allocation>,
+    ) -> Vec<(GroupKey<'_>, Vec<&'a Allocation>)> {
         let mut members: IndexMap<GroupKey, Vec<&Allocation>, FxBuildHasher> = IndexMap::default();
         for allocation in alive {
             let Some(origin) = self.folded_origin(allocation) else { continue };
@@ -43,8 +52,7 @@ impl Analysis {
         }
         let mut members: Vec<_> = members.into_iter().collect();
         members.sort_by_cached_key(|(_, members)| Reverse(total_size(members)));
-        let listed = members.into_iter().take(self.top);
-        listed.map(|(key, members)| self.group(key, &members, time, namer)).collect()
+        members
     }
 
     fn group(&self, key: GroupKey, members: &[&Allocation], time: u64, namer: &mut Namer) -> Group {
@@ -132,6 +140,6 @@ fn examples<T: Hash + Eq + Into<U>, U>(values: impl Iterator<Item = T>) -> Vec<U
     distinct.into_iter().map(Into::into).collect()
 }
 
-fn parse_shape(text: &str) -> Option<Vec<u64>> {
+pub(super) fn parse_shape(text: &str) -> Option<Vec<u64>> {
     text.split_terminator(',').map(|length| length.parse().ok()).collect()
 }

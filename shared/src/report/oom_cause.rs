@@ -53,6 +53,12 @@ impl OomReport {
         in_heaps.or_else(|| Some(moment.reserved_bytes?.saturating_sub(in_use)))
     }
 
+    /// The largest piece of [`Self::unused_bytes`].
+    pub fn largest_gap_bytes(&self) -> Option<u64> {
+        let mut open = self.moment.heaps.as_ref()?.iter().filter(|heap| !heap.kept_for_replay);
+        open.try_fold(0, |most, heap| Some(heap.largest_free_bytes?.max(most)))
+    }
+
     /// Whether the tracking allocator refused it. What that leaves unused is the rest of chunks that
     /// blocks lie in, which no setting would free.
     fn is_tracking(&self) -> bool {

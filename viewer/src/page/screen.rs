@@ -65,3 +65,12 @@ impl Drop for Query {
         self.list.set_onchange(None);
     }
 }
+
+/// Scrolls no further than it takes to bring the element with this id into sight.
+pub fn reveal(id: &str) {
+    let options = web_sys::ScrollIntoViewOptions::new();
+    options.set_block(web_sys::ScrollLogicalPosition::Nearest);
+    if let Some(element) = document().get_element_by_id(id) {
+        element.scroll_into_view_with_scroll_into_view_options(&options);
+    }
+}
