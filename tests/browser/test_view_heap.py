@@ -14,7 +14,9 @@ COLUMNS = ["reserved", "requested", "padding", "pending", "slack", "unused", "la
 def open_heap(page, command, path):
     page.drop(path)
     page.show("heap")
-    done = subprocess.run([command, "report", path, "--json"], check=True, capture_output=True)
+    done = subprocess.run(
+        [command, "report", path, "--format", "json"], check=True, capture_output=True
+    )
     return json.loads(done.stdout)["devices"][0]
 
 
@@ -69,6 +71,5 @@ def test_a_failed_request_is_to_scale_beside_the_largest_gap(page, command, capt
 
 def test_a_source_with_only_totals_shows_those(page, command):
     device = open_heap(page, command, SEEDS / "mmgp-report.json")
-    page.press("e")
-    assert_pools(page, device["end"])
+    assert_pools(page, device["peak"])
     assert "not where blocks lie" in page.text("#no-blocks")

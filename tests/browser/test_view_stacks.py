@@ -14,7 +14,9 @@ CHOSEN = "#flame [aria-selected=true]"
 def open_stacks(page, command, path):
     page.drop(path)
     page.show("stacks")
-    done = subprocess.run([command, "report", path, "--json"], check=True, capture_output=True)
+    done = subprocess.run(
+        [command, "report", path, "--format", "json"], check=True, capture_output=True
+    )
     return json.loads(done.stdout)
 
 
