@@ -1,14 +1,24 @@
 """One browser and one bare server for all the tests of the page, and captures to drop on it."""
 
+import os
 import pickle
+from pathlib import Path
 
 import pytest
-from viewer_driver import Page, chromium, serving
+from viewer_driver import Page, chromium, record_captures, serving
 
 
 @pytest.fixture(scope="session")
 def command(vramscope):
     return vramscope.command
+
+
+@pytest.fixture(scope="session")
+def captures(command, tmp_path_factory):
+    """A folder with the captures of `page_programs.py`."""
+    if ready := os.environ.get("VRAMSCOPE_TEST_CAPTURES"):
+        return Path(ready)
+    return record_captures(command, tmp_path_factory.mktemp("captures"))
 
 
 @pytest.fixture(scope="session")

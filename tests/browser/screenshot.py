@@ -1,22 +1,44 @@
-"""Remakes docs/images/viewer.png from the example capture. After `make setup`:
-
-.venv/bin/python tests/browser/screenshot.py
-"""
+"""Remakes the pictures in docs/images from real runs on the simulated GPU: `make screenshots`."""
 
 import os
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-from viewer_driver import Page, chromium, serving
+from viewer_driver import Page, chromium, record_captures, serving
 
 COMMAND = os.environ.get("VRAMSCOPE_BIN") or Path(sys.executable).with_name("vramscope")
-IMAGE = Path(__file__).parents[2] / "docs" / "images" / "viewer.png"
+IMAGES = Path(__file__).parents[2] / "docs" / "images"
+
+# For each view: its files, the rest of its URL, and the colour scheme.
+SHOTS = {
+    "overview": (["leak"], "", "light"),
+    "timeline": (["leak"], "", "light"),
+    "stacks": (["train"], "", "dark"),
+    "heap": (["oom"], "&at=oom:0", "light"),
+    "origins": (["steps"], "", "light"),
+    "releases": (["releases"], "", "dark"),
+    "steps": (["leak"], "", "light"),
+    "diff": (["after", "before"], "&before=before.vram", "light"),
+    "ranks": ([f"ranks/run.rank{rank}" for rank in range(3)], "", "dark"),
+}
+
+
+def redacted(folder, name):
+    """With no name or path of the machine that made it."""
+    target = folder / "redacted" / Path(f"{name}.vram").name
+    target.parent.mkdir(exist_ok=True)
+    subprocess.run([COMMAND, "convert", folder / f"{name}.vram", "-o", target, "--redact"], check=True)
+    return target
+
 
 if __name__ == "__main__":
-    with serving(COMMAND, "--no-open") as server, chromium("--hide-scrollbars") as browser:
-        page = Page(browser, server.url, width=1280, height=800, ratio=1.5)
-        page.click("#example")
-        # The pointer is left where it hovers over nothing.
-        page.click(".brand")
-        IMAGE.parent.mkdir(exist_ok=True)
-        IMAGE.write_bytes(browser.get_screenshot_as_png())
+    with tempfile.TemporaryDirectory() as temporary, chromium("--hide-scrollbars") as browser:
+        folder = record_captures(COMMAND, Path(temporary))
+        for view, (names, rest, scheme) in SHOTS.items():
+            files = [redacted(folder, name) for name in names]
+            with serving(COMMAND, *files, "--no-open") as server:
+                url = f"{server.url}#view={view}&file={files[0].name}{rest}"
+                Page(browser, url, width=1280, height=800, ratio=1.25, scheme=scheme)
+                (IMAGES / f"{view}.png").write_bytes(browser.get_screenshot_as_png())

@@ -22,6 +22,7 @@ def test_the_empty_page_explains_itself_and_opens_the_example(page, report_of):
     page.click("#example")
     (device,) = report_of(ROOT / "viewer" / "assets" / "example.vram")["devices"]
     assert page.bytes("#peak") == device["peak_requested_bytes"]
+    page.show("timeline")
     assert "train_transformer.py" in page.text(".frame.own")
 
 
@@ -106,6 +107,7 @@ def test_a_bad_file_gets_the_commands_message(page, vramscope, recorded, tmp_pat
     page.drop(recorded)
     assert not page.all("#error")
     page.drop(bad)
+    page.show("timeline")
     page.click("button.end")
     assert page.text("#alive") == "Alive at the end", "the open capture still works"
 
@@ -152,6 +154,7 @@ def test_running_out_of_memory_leaves_the_page_usable(bare_url, write_snapshot):
 def test_a_fault_in_the_worker_is_told(page, write_snapshot):
     good = one_block(write_snapshot, 1, "a.pickle")
     page.drop(good)
+    page.show("timeline")
     page.browser.execute_script("""
         const post = Worker.prototype.postMessage;
         Worker.prototype.postMessage = function () {
@@ -169,6 +172,12 @@ def test_hostile_names_stay_text(page, write_snapshot):
     hostile = "<img src=x onerror=alert(1)><script>alert(2)<\\script>&amp;\"'"
     trace = [(MIB, f"/app/{hostile}.py", f"{hostile}\u202e\n")]
     page.drop(write_snapshot(trace, name=f"{hostile}.pickle", phase=hostile))
+    # Every view shows it, or has nothing to show.
+    for digit in "987654321":
+        page.press(digit)
+        assert page.each("body img, body script", "it.getAttribute('src')") == ["icon.svg"]
+        assert digit not in "1235" or hostile in page.find("main").get_attribute("textContent")
+    page.show("timeline")
     page.click("button.phase")
     page.point_at(0.2)
     for selector in ["#file-name", "button.phase", "#alive", "#readout", "#group-0", "#holder"]:

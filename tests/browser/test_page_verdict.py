@@ -27,6 +27,7 @@ def test_a_fit_comes_first_and_says_that_it_is_simulated(page, folder):
     page.drop(folder / "fits.vram")
     assert page.text(".capture").startswith("Verdict: fits, with 400 MiB to spare\n")
     assert "not a real one" in page.text(".notice.simulated")
+    page.show("timeline")
     sum_of_parts = "total 1.00 GiB = free 400 MiB + reserved 600 MiB + other 24.0 MiB"
     assert page.text("#reading").endswith(sum_of_parts)
 

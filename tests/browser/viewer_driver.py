@@ -4,6 +4,8 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 from selenium import webdriver
 from selenium.webdriver.common.action_chains import ActionChains
@@ -25,6 +27,16 @@ CHROMIUM_FLAGS = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+
+
+def record_captures(command, folder):
+    # From a folder of its own, so that the stacks show no path of the checkout.
+    programs = shutil.copy(Path(__file__).with_name("page_programs.py"), folder / "train.py")
+    flags = ["--dry-run", "2GiB", "--gpus", "2", "--overhead", "200MiB", "--no-capture"]
+    subprocess.run(
+        [command, "record", *flags, "--", sys.executable, programs], cwd=folder, check=True
+    )
+    return folder
 
 
 @contextlib.contextmanager
@@ -66,6 +78,8 @@ class Page:
     def __init__(self, browser, url, **screen):
         self.browser = browser
         self.set_screen(**screen)
+        # Otherwise a URL that differs only in its fragment would keep the page as it is.
+        browser.get("about:blank")
         browser.get(url)
         self.settle()
 
@@ -85,7 +99,8 @@ class Page:
         script = """
             const done = arguments[0];
             requestAnimationFrame(() => setTimeout(() => done(
-                !!document.querySelector('.app') && !document.querySelector('[aria-busy=true]')
+                !!document.querySelector('.app') && 
+                !document.querySelector('[aria-busy=true], [data-url-is-behind]')
             )));
         """
         WebDriverWait(self.browser, PATIENCE_S, 0.02).until(
@@ -99,6 +114,9 @@ class Page:
                 "Input.dispatchDragEvent", {"type": kind, "x": 400, "y": 300, "data": data}
             )
         self.settle()
+
+    def show(self, view):
+        self.click(f"#tab-{view}")
 
     def click(self, target):
         (self.find(target) if isinstance(target, str) else target).click()

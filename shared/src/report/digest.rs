@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::{DeviceReport, Moment, OomReport, OriginNames, Report};
+use super::{DeviceReport, Group, Moment, OomReport, OriginNames, Report};
 
 /// The figures of one row of a table.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,15 +56,19 @@ pub struct Holder<'a> {
 
 /// `None` when no group has a stack.
 pub fn largest_holder(moment: &Moment) -> Option<Holder<'_>> {
+    holders(&moment.groups).into_iter().next()
+}
+
+/// Largest first; of equals, the first.
+pub fn holders<'a>(groups: impl IntoIterator<Item = &'a Group>) -> Vec<Holder<'a>> {
     let mut lines = IndexMap::<_, u64>::new();
-    for group in &moment.groups {
+    for group in groups {
         if let Some(location) = group.origin.location.as_deref() {
             *lines.entry((location, distinct_site(&group.origin))).or_default() += group.bytes;
         }
     }
-    // Reversed, so that the first of equals wins.
-    let ((location, site), bytes) = lines.into_iter().rev().max_by_key(|&(_, bytes)| bytes)?;
-    Some(Holder { location, site, bytes })
+    lines.sort_by(|_, first, _, second| second.cmp(first));
+    lines.into_iter().map(|((location, site), bytes)| Holder { location, site, bytes }).collect()
 }
 
 /// The site, where it says more than the location.

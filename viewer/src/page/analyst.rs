@@ -29,7 +29,7 @@ struct Line {
     busy: Cell<bool>,
     waiting: RefCell<VecDeque<Request>>,
     on_status: Box<dyn Fn(Reply)>,
-    on_answer: RefCell<Box<dyn Fn(Reply)>>,
+    on_answer: RefCell<Rc<dyn Fn(Reply)>>,
 }
 
 impl Analyst {
@@ -44,7 +44,7 @@ impl Analyst {
             busy: Cell::new(false),
             waiting: RefCell::default(),
             on_status: Box::new(on_status),
-            on_answer: RefCell::new(Box::new(drop)),
+            on_answer: RefCell::new(Rc::new(drop)),
         });
         let on_message = Closure::<dyn Fn(MessageEvent)>::new({
             let line = Rc::clone(&line);
@@ -69,12 +69,15 @@ impl Analyst {
 
     /// Says where the answers to [`Self::ask`] go.
     pub fn listen(&self, on_answer: impl Fn(Reply) + 'static) {
-        *self.line.on_answer.borrow_mut() = Box::new(on_answer);
+        *self.line.on_answer.borrow_mut() = Rc::new(on_answer);
     }
 
     pub fn ask(&self, request: Request) {
         let mut waiting = self.line.waiting.borrow_mut();
-        waiting.retain(|older| discriminant(older) != discriminant(&request));
+        waiting.retain(|older| match (older, &request) {
+            (Request::Question { ticket: older, .. }, Request::Question { ticket, .. }) => older != ticket,
+            _ => discriminant(older) != discriminant(&request),
+        });
         waiting.push_back(request);
         drop(waiting);
         if !self.is_busy() {
@@ -101,7 +104,8 @@ impl Line {
             (self.on_status)(reply);
         } else {
             self.send_next();
-            self.on_answer.borrow()(reply);
+            let on_answer = Rc::clone(&self.on_answer.borrow());
+            on_answer(reply);
         }
     }
 

@@ -1,41 +1,37 @@
-//! Lays out the views of an open capture.
+//! An open file: the bar that holds the selection, and the chosen view.
 
 use leptos::prelude::*;
 use vramscope_shared::report::words::NO_DEVICES;
 
 use super::document::Document;
-use super::groups::GroupTable;
-use super::headline::{DeviceTabs, Headline};
-use super::moments::MomentList;
-use super::notices::Notices;
-use super::stack::Inspector;
-use super::timeline::TimelineView;
-use super::verdict::VerdictBanner;
+use super::library::Library;
+use super::toolbar::Toolbar;
+use super::views;
+use crate::present::selection::View;
 
 #[component]
-pub fn CaptureView(document: Document) -> impl IntoView {
-    let views = if document.report.read_value().devices.is_empty() {
-        view! { <p class="nothing">{NO_DEVICES}</p> }.into_any()
-    } else {
-        view! {
-            <section class="panel overview" aria-label="Memory over time">
-                <DeviceTabs document />
-                <Headline document />
-                <TimelineView document />
-            </section>
-            <div class="details">
-                <MomentList document />
-                <GroupTable document />
-                <Inspector document />
-            </div>
-        }
-        .into_any()
+pub fn CaptureView(document: Document, library: Library) -> impl IntoView {
+    let chosen = Memo::new(move |_| document.selection.read().view);
+    let is_empty = document.report.read_value().devices.is_empty();
+    let view = move || match chosen.get() {
+        View::Diff => views::diff::view(document, library).into_any(),
+        View::Ranks => views::ranks::view(document, library).into_any(),
+        View::Overview => views::overview::view(document).into_any(),
+        _ if is_empty => view! { <p class="nothing">{NO_DEVICES}</p> }.into_any(),
+        View::Timeline => views::timeline::view(document).into_any(),
+        View::Stacks => views::stacks::view(document).into_any(),
+        View::Heap => views::heap::view(document).into_any(),
+        View::Origins => views::origins::view(document).into_any(),
+        View::Releases => views::releases::view(document).into_any(),
+        View::Steps => views::steps::view(document).into_any(),
     };
     view! {
-        <main class="capture" aria-busy=move || document.busy.get().to_string()>
-            <VerdictBanner document />
-            <Notices document />
-            {views}
+        <Toolbar document />
+        <main
+            class=move || format!("capture {}-view", chosen.get().slug())
+            aria-busy=move || document.busy.get().to_string()
+        >
+            {view}
         </main>
     }
 }

@@ -1,4 +1,4 @@
-//! The answer in a sentence, the device's other figures, and the choice of device.
+//! The answer in a sentence, and the device's other figures.
 
 use leptos::prelude::*;
 use vramscope_shared::report::digest::largest_holder;
@@ -8,23 +8,6 @@ use vramscope_shared::units::format_bytes;
 
 use super::document::Document;
 use crate::present::words;
-
-#[component]
-pub fn DeviceTabs(document: Document) -> impl IntoView {
-    let report = document.report.get_value();
-    let tabs = report.devices.iter().map(|device| {
-        let id = StoredValue::new(device.id.clone());
-        let is_chosen = move || (document.selection.read().device == *id.read_value()).to_string();
-        view! {
-            <button aria-pressed=is_chosen on:click=move |_| document.choose_device(id.get_value())>
-                <span class="name">{printable(&device.id)}</span>
-                <span class="muted">{format_bytes(device.peak.bytes())}</span>
-            </button>
-        }
-    });
-    (report.devices.len() > 1)
-        .then(|| view! { <nav class="devices" aria-label="Device">{tabs.collect_view()}</nav> })
-}
 
 #[component]
 pub fn Headline(document: Document) -> impl IntoView {

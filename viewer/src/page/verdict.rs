@@ -27,6 +27,7 @@ pub fn VerdictBanner(document: Document) -> impl IntoView {
         let choose = move |_| {
             document.choose_device(device.clone());
             document.choose_focus(focus.clone());
+            document.selection.write().view = crate::present::selection::View::Timeline;
         };
         view! { <button id="show-oom" on:click=choose>"Show what was alive"</button> }
     });

@@ -11,7 +11,7 @@ use wasm_bindgen::prelude::*;
 use web_sys::{Blob, DedicatedWorkerGlobalScope, MessageEvent};
 
 use self::blob_reader::BlobReader;
-use self::session::Session;
+pub use self::session::Session;
 use crate::protocol::{self, Reply};
 
 /// Each read is a call into the browser, so they are few and large.

@@ -1,0 +1,93 @@
+//! The keys that work everywhere, and the list of all keys.
+
+use leptos::ev;
+use leptos::html::Dialog;
+use leptos::prelude::*;
+use wasm_bindgen::JsCast;
+use web_sys::{Element, HtmlElement};
+
+use crate::present::selection::{Focus, Selection, View};
+
+const KEYS: [(&str, &[(&str, &str)]); 5] = [
+    (
+        "Everywhere",
+        &[
+            ("1 … 9", "Choose a view"),
+            ("/", "Search by module, tag, file or function"),
+            ("Esc", "Leave the search, or clear it"),
+            ("p, e", "Go to the peak, or the end"),
+            ("c", "Copy the chosen stack"),
+            ("o", "Open a file"),
+            ("Tab", "Go to the next control"),
+            ("?", "Show this list"),
+        ],
+    ),
+    (
+        "Timeline",
+        &[
+            ("← →", "Move the instant"),
+            ("Shift ← →", "Stretch it to a range"),
+            ("+ − 0", "Zoom in, out, or to the whole run"),
+            ("a, d", "Pan"),
+        ],
+    ),
+    (
+        "Steps",
+        &[
+            ("← →", "Choose a step"),
+            ("Enter", "Show it on the Timeline"),
+            ("+ − 0, a, d", "Zoom and pan"),
+        ],
+    ),
+    ("Tables", &[("↑ ↓", "Choose a row"), ("Enter", "Open a row, or sort by a heading")]),
+    (
+        "Flame graphs and the heap",
+        &[("← → ↑ ↓", "Choose a frame or a block"), ("Enter, Esc", "Zoom to it, and back")],
+    ),
+];
+
+#[component]
+pub fn Keys(selection: RwSignal<Selection>) -> impl IntoView {
+    let dialog = NodeRef::<Dialog>::new();
+    let show = move || dialog.get_untracked().iter().for_each(|it| _ = it.show_modal());
+    let element = |id| document().get_element_by_id(id).map(JsCast::unchecked_into::<HtmlElement>);
+    let go = move |focus| selection.update(|it| (it.focus, it.row) = (focus, 0));
+    window_event_listener(ev::keydown, move |event| {
+        let target = event.target().and_then(|target| target.dyn_into::<Element>().ok());
+        let is_typing = target.is_some_and(|it| it.matches("input[type=search], dialog, dialog *") == Ok(true));
+        if event.ctrl_key() || event.meta_key() || event.alt_key() || event.default_prevented() {
+            return;
+        }
+        match event.key().as_str() {
+            "Escape" if dialog.get_untracked().is_some_and(|it| it.open()) => return,
+            "Escape" if is_typing => element("search").iter().for_each(|it| _ = it.blur()),
+            _ if is_typing => return,
+            "Escape" => selection.write().search.clear(),
+            "/" => element("search").iter().for_each(|it| _ = it.focus()),
+            "?" => show(),
+            "p" => go(Focus::Peak),
+            "e" => go(Focus::End),
+            "c" => element("copy-stack").iter().for_each(HtmlElement::click),
+            "o" => element("file").iter().for_each(HtmlElement::click),
+            key => match key.parse::<usize>().ok().and_then(|it| View::ALL.get(it.wrapping_sub(1))) {
+                Some(&view) => selection.write().view = view,
+                None => return,
+            },
+        }
+        event.prevent_default();
+    });
+    let sections = KEYS.map(|(title, keys)| {
+        let rows = keys.iter().map(|&(key, does)| view! { <dt><kbd>{key}</kbd></dt><dd>{does}</dd> });
+        view! { <section><h3>{title}</h3><dl>{rows.collect_view()}</dl></section> }
+    });
+    view! {
+        <button id="help" aria-label="Keys" title="Keys (?)" on:click=move |_| show()>"?"</button>
+        <dialog id="keys" aria-labelledby="keys-title" node_ref=dialog>
+            <header>
+                <h2 id="keys-title">"Keys"</h2>
+                <button on:click=move |_| dialog.get_untracked().iter().for_each(|it| it.close())>"Close"</button>
+            </header>
+            <div>{sections}</div>
+        </dialog>
+    }
+}

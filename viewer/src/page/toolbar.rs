@@ -1,0 +1,110 @@
+//! The bar that holds the selection: view, device, instant and search.
+
+use leptos::prelude::*;
+use vramscope_shared::report::{DeviceReport, printable, words};
+use vramscope_shared::units::format_bytes;
+
+use super::document::Document;
+use super::export::Downloads;
+use crate::present::selection::{Focus, View};
+
+#[component]
+pub fn Toolbar(document: Document) -> impl IntoView {
+    let chosen = Memo::new(move |_| document.selection.read().view);
+    let tabs = View::ALL.into_iter().zip(1..).map(|(view, digit)| {
+        view! {
+            <a
+                id=format!("tab-{}", view.slug())
+                href=move || document.link(|selection| selection.view = view)
+                title=format!("{} ({digit})", view.title())
+                aria-current=move || (chosen.get() == view).then_some("page")
+            >
+                {view.title()}
+            </a>
+        }
+    });
+    let is_one_of = move |views: &[View]| views.contains(&chosen.get());
+    let warnings = words::notices(&document.report.read_value());
+    let warnings = warnings.iter().filter(|(label, _)| *label == "Warning").count();
+    view! {
+        <div class="toolbar">
+            <nav class="tabs" aria-label="Views">{tabs.collect_view()}</nav>
+            <span class="spacer" />
+            <a
+                id="warnings"
+                class="chip"
+                href=move || document.link(|selection| selection.view = View::Overview)
+                hidden=move || warnings == 0 || is_one_of(&[View::Overview, View::Diff, View::Ranks])
+            >
+                {words::counted(warnings, "warning")}
+            </a>
+            {move || (!is_one_of(&[View::Ranks])).then(|| view! { <DeviceChooser document /> })}
+            {move || is_one_of(&[View::Stacks, View::Heap]).then(|| view! { <FocusChooser document /> })}
+            <input
+                id="search"
+                type="search"
+                placeholder="Search  /"
+                aria-label="Search by module, tag, file or function"
+                title="By module, tag, file or function"
+                prop:value=move || document.search.get()
+                on:input=move |event| document.selection.update(|selection| {
+                    (selection.search, selection.row) = (event_target_value(&event), 0);
+                })
+            />
+            <Downloads document />
+        </div>
+    }
+}
+
+#[component]
+fn DeviceChooser(document: Document) -> impl IntoView {
+    let report = document.report.get_value();
+    let options = report.devices.iter().map(|device| {
+        let (id, size) = (device.id.clone(), format_bytes(device.peak.bytes()));
+        let is_chosen = move || *document.device_id.read() == id;
+        view! {
+            <option value=device.id.clone() prop:selected=is_chosen>
+                {format!("{} · {size}", printable(&device.id))}
+            </option>
+        }
+    });
+    let choose = move |event| document.choose_device(event_target_value(&event));
+    (report.devices.len() > 1).then(|| {
+        view! { <select id="device" aria-label="Device" on:change=choose>{options.collect_view()}</select> }
+    })
+}
+
+#[component]
+fn FocusChooser(document: Document) -> impl IntoView {
+    let options = move || {
+        let (device, chosen) = (document.device.read(), document.focus.get());
+        let mut choices = choices(device.as_ref()?);
+        if choices.iter().all(|(focus, _)| *focus != chosen) {
+            choices.insert(0, (chosen.clone(), "As on the timeline".to_owned()));
+        }
+        let option = |(focus, label): (Focus, String)| {
+            view! { <option value=focus.to_text() prop:selected={focus == chosen}>{label}</option> }
+        };
+        Some(choices.into_iter().map(option).collect_view())
+    };
+    let choose = move |event| {
+        document.choose_focus(Focus::from_text(&event_target_value(&event)).unwrap_or_default());
+    };
+    view! { <select id="focus" aria-label="Instant" on:change=choose>{options}</select> }
+}
+
+fn choices(device: &DeviceReport) -> Vec<(Focus, String)> {
+    let mut choices = vec![(Focus::Peak, "At the peak".to_owned())];
+    if device.reserved_peak.is_some() {
+        choices.push((Focus::ReservedPeak, "At the reserved peak".to_owned()));
+    }
+    choices.extend((0..device.ooms.len()).map(|position| {
+        let number = (device.ooms.len() > 1).then(|| format!(" {}", position + 1));
+        (Focus::OutOfMemory(position), format!("Out of memory{}", number.unwrap_or_default()))
+    }));
+    choices.push((Focus::End, "At the end".to_owned()));
+    choices.extend(device.phases.iter().map(|phase| {
+        (Focus::PhasePeak(phase.name.clone()), format!("Peak of {}", printable(&phase.name)))
+    }));
+    choices
+}
