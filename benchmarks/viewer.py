@@ -11,7 +11,7 @@ import sys
 import urllib.request
 from pathlib import Path
 
-from measure import COMMAND, bare_load, best_costs, cost_of, stretched
+from measure import COMMAND, bare_load, best_costs, capture_of, stretched
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "browser"))
 from viewer_driver import Page, chromium, serving
@@ -44,12 +44,6 @@ STOPWATCH = """
     window.pick = share => timed(answered, () =>
         ['pointerdown', 'pointerup'].forEach(name => send(PointerEvent, name, share)));
 """
-
-
-def capture_of(pickle: Path) -> Path:
-    capture = pickle.with_suffix(".vram")
-    cost_of(COMMAND, "convert", pickle, "-o", capture)
-    return capture
 
 
 def seconds(page: Page, promise: str) -> float:

@@ -99,7 +99,7 @@ class Page:
         script = """
             const done = arguments[0];
             requestAnimationFrame(() => setTimeout(() => done(
-                !!document.querySelector('.app') && 
+                !!document.querySelector('.app') &&
                 !document.querySelector('[aria-busy=true], [data-url-is-behind]')
             )));
         """

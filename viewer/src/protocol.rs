@@ -38,7 +38,10 @@ pub enum Reply {
     Failed(String),
     Moment(Option<Box<Sight>>),
     Stack(Stack),
-    Answer { ticket: u32, json: String },
+    Answer {
+        ticket: u32,
+        json: String,
+    },
 }
 
 /// The moment that a focus stands for, and its tick on the timeline.

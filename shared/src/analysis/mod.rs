@@ -35,9 +35,9 @@ pub use check::{Criteria, Growth, GrowthError};
 pub use code::location_of;
 pub use diff::{Baseline, Contrast, DiffAt};
 pub use heap_map::{HeapMap, HeapSegment, HeapSpan, SpanUse};
+pub use layers::{Layer, LayerName, Layering, StackBy};
 pub use members::{Alive, Member};
 pub use step_chart::{RunBand, SensorColumn, StepChart, StepColumn};
-pub use layers::{Layer, LayerName, Layering, StackBy};
 pub use timeline::{PhaseBand, Timeline, TimelineColumn};
 
 use self::categories::Unlabelled;

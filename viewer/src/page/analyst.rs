@@ -75,7 +75,9 @@ impl Analyst {
     pub fn ask(&self, request: Request) {
         let mut waiting = self.line.waiting.borrow_mut();
         waiting.retain(|older| match (older, &request) {
-            (Request::Question { ticket: older, .. }, Request::Question { ticket, .. }) => older != ticket,
+            (Request::Question { ticket: older, .. }, Request::Question { ticket, .. }) => {
+                older != ticket
+            }
             _ => discriminant(older) != discriminant(&request),
         });
         waiting.push_back(request);

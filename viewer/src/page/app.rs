@@ -26,7 +26,8 @@ pub fn App(library: Library, url_is_behind: ReadSignal<bool>) -> impl IntoView {
         }
     };
     Effect::new(move || {
-        let name = library.main.opened.read().as_ref().map(|opened| format!("{} · ", opened.entry.name));
+        let name =
+            library.main.opened.read().as_ref().map(|opened| format!("{} · ", opened.entry.name));
         document().set_title(&format!("{}vramscope", name.unwrap_or_default()));
     });
     let is_busy = move || !library.listed.get() || library.main.loading.read().is_some();

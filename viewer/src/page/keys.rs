@@ -54,7 +54,8 @@ pub fn Keys(selection: RwSignal<Selection>) -> impl IntoView {
     let go = move |focus| selection.update(|it| (it.focus, it.row) = (focus, 0));
     window_event_listener(ev::keydown, move |event| {
         let target = event.target().and_then(|target| target.dyn_into::<Element>().ok());
-        let is_typing = target.is_some_and(|it| it.matches("input[type=search], dialog, dialog *") == Ok(true));
+        let is_typing =
+            target.is_some_and(|it| it.matches("input[type=search], dialog, dialog *") == Ok(true));
         if event.ctrl_key() || event.meta_key() || event.alt_key() || event.default_prevented() {
             return;
         }
@@ -69,7 +70,8 @@ pub fn Keys(selection: RwSignal<Selection>) -> impl IntoView {
             "e" => go(Focus::End),
             "c" => element("copy-stack").iter().for_each(HtmlElement::click),
             "o" => element("file").iter().for_each(HtmlElement::click),
-            key => match key.parse::<usize>().ok().and_then(|it| View::ALL.get(it.wrapping_sub(1))) {
+            key => match key.parse::<usize>().ok().and_then(|it| View::ALL.get(it.wrapping_sub(1)))
+            {
                 Some(&view) => selection.write().view = view,
                 None => return,
             },
@@ -77,7 +79,8 @@ pub fn Keys(selection: RwSignal<Selection>) -> impl IntoView {
         event.prevent_default();
     });
     let sections = KEYS.map(|(title, keys)| {
-        let rows = keys.iter().map(|&(key, does)| view! { <dt><kbd>{key}</kbd></dt><dd>{does}</dd> });
+        let rows =
+            keys.iter().map(|&(key, does)| view! { <dt><kbd>{key}</kbd></dt><dd>{does}</dd> });
         view! { <section><h3>{title}</h3><dl>{rows.collect_view()}</dl></section> }
     });
     view! {

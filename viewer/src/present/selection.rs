@@ -53,9 +53,16 @@ pub enum Focus {
     /// A position among the device's out-of-memory events.
     OutOfMemory(usize),
     /// `time` is where it was picked, which in a quiet stretch is long after its last event.
-    Instant { instant: Instant, time: u64 },
+    Instant {
+        instant: Instant,
+        time: u64,
+    },
     /// What was allocated after `from`, and is alive at `to`. `times` are the ends as they were dragged.
-    Outlived { from: Instant, to: Instant, times: (u64, u64) },
+    Outlived {
+        from: Instant,
+        to: Instant,
+        times: (u64, u64),
+    },
 }
 
 impl Focus {

@@ -156,7 +156,8 @@ pub fn why_no_stack(group: &Group) -> &'static str {
     if group.preexisting > 0 && Some(group.preexisting) == group.count {
         "This was allocated before the recording began, so its stack is unknown."
     } else {
-        "No stack was recorded. PyTorch's own snapshots have none for a backward pass on a GPU."
+        "The file holds no stack for this. Stacks were off or limited, or the tool that wrote it \
+         takes none here, as with a backward pass in a PyTorch snapshot."
     }
 }
 

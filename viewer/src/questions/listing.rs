@@ -20,11 +20,7 @@ pub struct Paging {
 /// Cuts the `matching` rows down to the page that holds row `wanted`.
 pub fn keep_page<T>(matching: &mut Vec<T>, wanted: usize, all: usize) -> Paging {
     let first = wanted.min(matching.len().saturating_sub(1)) / PAGE_ROWS * PAGE_ROWS;
-    let paging = Paging {
-        first,
-        matching: matching.len(),
-        all,
-    };
+    let paging = Paging { first, matching: matching.len(), all };
     matching.truncate(first + PAGE_ROWS);
     matching.drain(..first);
     paging
@@ -32,12 +28,7 @@ pub fn keep_page<T>(matching: &mut Vec<T>, wanted: usize, all: usize) -> Paging 
 
 /// The innermost Python frame, which tells apart the rows that one line makes.
 pub fn innermost(origin: &OriginNames, stacks: &Stacks) -> Option<String> {
-    stacks
-        .frames
-        .get(origin.stack.as_ref()?)?
-        .iter()
-        .find(|frame| frame.contains(".py:"))
-        .cloned()
+    stacks.frames.get(origin.stack.as_ref()?)?.iter().find(|frame| frame.contains(".py:")).cloned()
 }
 
 /// By its key in the report.
@@ -50,10 +41,6 @@ impl Question for ReportStack {
     fn answer(self, session: &mut Session) -> Stack {
         let (key, stacks) = (self.0, &session.report.stacks);
         let frames = stacks.frames.get(&key).cloned().unwrap_or_default();
-        Stack {
-            frames,
-            own: stacks.own_frames.get(&key).cloned().unwrap_or_default(),
-            key,
-        }
+        Stack { frames, own: stacks.own_frames.get(&key).cloned().unwrap_or_default(), key }
     }
 }

@@ -5,25 +5,27 @@ mod diff;
 mod downloads;
 mod listing;
 mod origins;
+mod plot;
 mod releases;
 mod steps;
-mod plot;
 
 pub use alive::{FlameAt, HeapAt, MembersAt, Spot};
 pub use diff::{Compare, Curve, LendReport, SetBaseline, WholeRun};
 pub use downloads::Download;
 pub use listing::{PAGE_ROWS, Paging, ReportStack};
 pub use origins::{OriginFigure, OriginRow, Origins};
-pub use releases::{ChosenRelease, EventPage, Events, ReleaseRow, Releases};
-pub use steps::Steps;
 pub use plot::{LastSplit, Mark, MarkKind, Plot, PlotOf, Split};
+pub use releases::{ChosenRelease, EventPage, Events, ReleaseRow, Releases};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub use steps::Steps;
 
 use crate::protocol::internal_error;
 use crate::worker::Session;
 
-pub trait Question: Serialize + DeserializeOwned + Clone + PartialEq + Send + Sync + 'static {
+pub trait Question:
+    Serialize + DeserializeOwned + Clone + PartialEq + Send + Sync + 'static
+{
     type Answer: Serialize + DeserializeOwned + Send + Sync + 'static;
 
     fn answer(self, session: &mut Session) -> Self::Answer;

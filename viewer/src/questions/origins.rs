@@ -25,9 +25,7 @@ impl OriginFigure {
             Self::Count => Some(totals.count),
             Self::Largest => Some(totals.max_bytes),
             Self::Unfreed => totals.count.checked_sub(totals.freed),
-            Self::Life => totals
-                .mean_life_s
-                .map(|seconds| (seconds * 1e6).round() as u64),
+            Self::Life => totals.mean_life_s.map(|seconds| (seconds * 1e6).round() as u64),
             Self::Churn => totals.churn_bytes,
         }
     }
@@ -65,50 +63,28 @@ impl Question for Origins {
 
     fn answer(self, session: &mut Session) -> OriginPage {
         let (search, stacks) = (Search::new(&self.search), &session.report.stacks);
-        let all = session
-            .device(&self.device)
-            .map_or(&[][..], |device| &device.origins);
+        let all = session.device(&self.device).map_or(&[][..], |device| &device.origins);
         let mut matching: Vec<(u64, u64)> = (all.iter().zip(0..))
             .filter(|(it, _)| search.matches_origin(&it.origin, stacks))
             .map(|(it, position)| {
                 // What is unknown comes last either way.
                 let rank = |figure| {
-                    if self.ascending {
-                        figure
-                    } else {
-                        u64::MAX - 1 - figure
-                    }
+                    if self.ascending { figure } else { u64::MAX - 1 - figure }
                 };
-                (
-                    self.sort
-                        .of(it)
-                        .map_or(u64::MAX, |it| rank(it.min(u64::MAX - 1))),
-                    position,
-                )
+                (self.sort.of(it).map_or(u64::MAX, |it| rank(it.min(u64::MAX - 1))), position)
             })
             .collect();
         matching.sort_unstable();
-        let totals = matching
-            .iter()
-            .map(|&(_, position)| all[position as usize].total_bytes);
+        let totals = matching.iter().map(|&(_, position)| all[position as usize].total_bytes);
         let matching_bytes = totals.fold(0, u64::saturating_add);
         let paging = keep_page(&mut matching, self.first, all.len());
         let named = named_by_churn(&session.report, &self.device, all);
         let rows = matching.into_iter().map(|(_, position)| {
             let (position, totals) = (position as usize, all[position as usize].clone());
             let innermost = innermost(&totals.origin, stacks);
-            OriginRow {
-                position,
-                totals,
-                innermost,
-                is_named: named == Some(position),
-            }
+            OriginRow { position, totals, innermost, is_named: named == Some(position) }
         });
-        OriginPage {
-            paging,
-            rows: rows.collect(),
-            matching_bytes,
-        }
+        OriginPage { paging, rows: rows.collect(), matching_bytes }
     }
 }
 

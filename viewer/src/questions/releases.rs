@@ -53,48 +53,22 @@ impl Question for Releases {
         let mut matching: Vec<usize> = (0..all.len())
             .filter(|&position| matches(&search, &all[position], &session.report.stacks))
             .collect();
-        let row = (matching.iter().position(|&it| Some(it) == self.chosen)).or_else(|| {
-            (0..matching.len())
-                .rev()
-                .max_by_key(|&row| all[matching[row]].held_bytes)
-        });
+        let row = (matching.iter().position(|&it| Some(it) == self.chosen))
+            .or_else(|| (0..matching.len()).rev().max_by_key(|&row| all[matching[row]].held_bytes));
         let chosen = row.map(|row| describe(session, matching[row]));
         let paging = keep_page(&mut matching, self.first.or(row).unwrap_or(0), all.len());
         let rows = matching.into_iter().map(|position| {
-            let Release {
-                ref name,
-                time_s,
-                alive,
-                held_bytes,
-                ..
-            } = all[position];
-            ReleaseRow {
-                position,
-                name: name.clone(),
-                time_s,
-                alive,
-                held_bytes,
-            }
+            let Release { ref name, time_s, alive, held_bytes, .. } = all[position];
+            ReleaseRow { position, name: name.clone(), time_s, alive, held_bytes }
         });
-        ReleasePage {
-            paging,
-            rows: rows.collect(),
-            chosen,
-        }
+        ReleasePage { paging, rows: rows.collect(), chosen }
     }
 }
 
 fn matches(search: &Search, release: &Release, stacks: &Stacks) -> bool {
     let links = release.holders.iter().flat_map(|holder| &holder.chain);
-    search.matches(
-        links
-            .chain(&release.files)
-            .chain([&release.name])
-            .map(String::as_str),
-    ) || release
-        .groups
-        .iter()
-        .any(|group| search.matches_group(group, stacks))
+    search.matches(links.chain(&release.files).chain([&release.name]).map(String::as_str))
+        || release.groups.iter().any(|group| search.matches_group(group, stacks))
 }
 
 fn describe(session: &Session, position: usize) -> ChosenRelease {
@@ -103,28 +77,13 @@ fn describe(session: &Session, position: usize) -> ChosenRelease {
     release.unlisted_bytes += cut.map(|group| group.bytes).sum::<u64>();
     let more_holders = release.holders.len().saturating_sub(PAGE_ROWS);
     release.holders.truncate(PAGE_ROWS);
-    let frames = release
-        .groups
-        .iter()
-        .map(|it| innermost(&it.origin, &session.report.stacks));
-    let focus = session
-        .analysis
-        .release_instant(position)
-        .map(|it| focus_on(session, it));
-    ChosenRelease {
-        position,
-        innermost: frames.collect(),
-        release,
-        more_holders,
-        focus,
-    }
+    let frames = release.groups.iter().map(|it| innermost(&it.origin, &session.report.stacks));
+    let focus = session.analysis.release_instant(position).map(|it| focus_on(session, it));
+    ChosenRelease { position, innermost: frames.collect(), release, more_holders, focus }
 }
 
 fn focus_on(session: &Session, instant: Instant) -> Focus {
-    Focus::Instant {
-        instant,
-        time: session.analysis.capture().time_at(instant),
-    }
+    Focus::Instant { instant, time: session.analysis.capture().time_at(instant) }
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -149,32 +108,18 @@ impl Question for Events {
 
     fn answer(self, session: &mut Session) -> EventPage {
         let search = Search::new(&self.search);
-        let mut events = session
-            .analysis
-            .placed_events(&session.report, &self.device);
+        let mut events = session.analysis.placed_events(&session.report, &self.device);
         let most = |figure: fn(&EventReport) -> Option<u64>| {
-            events
-                .iter()
-                .filter_map(|(_, event)| figure(event))
-                .max()
-                .unwrap_or(0)
+            events.iter().filter_map(|(_, event)| figure(event)).max().unwrap_or(0)
         };
         let most_host_bytes = most(|it| it.host_bytes);
-        let most_device_bytes = most(|it| {
-            it.reserved_bytes
-                .max(it.allocated_bytes)
-                .max(it.requested_bytes)
-        });
+        let most_device_bytes =
+            most(|it| it.reserved_bytes.max(it.allocated_bytes).max(it.requested_bytes));
         let all = events.len();
         events.retain(|(_, event)| search.matches([&*event.text, &*event.kind]));
         let paging = keep_page(&mut events, self.first, all);
         let rows = (events.into_iter())
             .map(|(instant, event)| (instant.map(|it| focus_on(session, it)), event));
-        EventPage {
-            paging,
-            rows: rows.collect(),
-            most_host_bytes,
-            most_device_bytes,
-        }
+        EventPage { paging, rows: rows.collect(), most_host_bytes, most_device_bytes }
     }
 }

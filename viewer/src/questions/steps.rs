@@ -19,8 +19,6 @@ impl Question for Steps {
     type Answer = StepChart;
 
     fn answer(self, session: &mut Session) -> StepChart {
-        session
-            .analysis
-            .step_chart(&session.report, &self.device, self.range, COLUMNS)
+        session.analysis.step_chart(&session.report, &self.device, self.range, COLUMNS)
     }
 }

@@ -23,7 +23,13 @@ impl Session {
         let capture = vramscope_shared::open(file).map_err(|error| error.to_string())?;
         let analysis =
             Analysis::new(capture, Options::default()).map_err(|error| error.to_string())?;
-        Ok(Self { report: analysis.report(), analysis, baseline: None, last_split: None, stacks: None })
+        Ok(Self {
+            report: analysis.report(),
+            analysis,
+            baseline: None,
+            last_split: None,
+            stacks: None,
+        })
     }
 
     /// The report's figures, without its long lists.
@@ -39,7 +45,9 @@ impl Session {
             let peaks =
                 phases.flat_map(|phase| phase.reserved_peak.iter_mut().chain([&mut phase.peak]));
             let ooms = device.ooms.iter_mut().map(|oom| &mut oom.moment);
-            for moment in peaks.chain(ooms).chain([&mut device.end]).chain(&mut device.reserved_peak) {
+            for moment in
+                peaks.chain(ooms).chain([&mut device.end]).chain(&mut device.reserved_peak)
+            {
                 moment.groups.clear();
             }
         }
@@ -51,8 +59,10 @@ impl Session {
             Request::Moment { device, focus, search } => {
                 Reply::Moment(self.sight(&device, focus, &Search::new(&search)).map(Box::new))
             }
-            Request::Question { ticket, name, json } => crate::questions::answer(self, &name, &json)
-                .map_or_else(Reply::Failed, |json| Reply::Answer { ticket, json }),
+            Request::Question { ticket, name, json } => {
+                crate::questions::answer(self, &name, &json)
+                    .map_or_else(Reply::Failed, |json| Reply::Answer { ticket, json })
+            }
             Request::Stack { key } => {
                 let stacks = self.stacks();
                 let frames = stacks.frames.get(&key).cloned().unwrap_or_default();
@@ -70,7 +80,9 @@ impl Session {
             Focus::Peak => None,
             Focus::ReservedPeak => device.reserved_peak.as_ref(),
             Focus::End => Some(&device.end),
-            Focus::PhasePeak(name) => device.phases.iter().find(|it| it.name == *name).map(|it| &it.peak),
+            Focus::PhasePeak(name) => {
+                device.phases.iter().find(|it| it.name == *name).map(|it| &it.peak)
+            }
             Focus::OutOfMemory(position) => device.ooms.get(*position).map(|oom| &oom.moment),
             &Focus::Outlived { from, to, .. } => {
                 return self.analysis.outlived(id, from, to).map(|(it, stacks)| (it, Some(stacks)));

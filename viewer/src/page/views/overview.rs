@@ -55,7 +55,9 @@ fn findings(document: Document) -> AnyView {
     let report = document.report.get_value();
     let items = report.findings.iter().map(|finding| finding_item(document, &report, finding));
     let body = match report.findings.is_empty() {
-        true => nothing("No out-of-memory error, leak, held model, fragmentation or slowdown was found."),
+        true => nothing(
+            "No out-of-memory error, leak, held model, fragmentation or slowdown was found.",
+        ),
         false => view! { <ol id="findings">{items.collect_view()}</ol> }.into_any(),
     };
     panel("Findings", String::new(), body)
@@ -92,17 +94,27 @@ fn splits(document: Document, device: &DeviceReport) -> AnyView {
             ("other: context, libraries, processes", reading.other_bytes?, "--unknown"),
             ("free", reading.free_bytes?, "--border"),
         ];
-        Some((reading.total_bytes?, parts.map(|(name, bytes, colour)| (name.into(), bytes, colour.into()))))
+        Some((
+            reading.total_bytes?,
+            parts.map(|(name, bytes, colour)| (name.into(), bytes, colour.into())),
+        ))
     });
     let (total, card) = match (reading, &peak.reading) {
-        (Some((total, parts)), _) => (format!("{} in all", format_bytes(total)), bar("card", &parts, None)),
+        (Some((total, parts)), _) => {
+            (format!("{} in all", format_bytes(total)), bar("card", &parts, None))
+        }
         (None, Some(partial)) => {
             (String::new(), view! { <p class="why">{said::reading(partial)}</p> }.into_any())
         }
-        (None, None) if device.id == "cpu" => return panel("The peak by category", said::total(peak), by_category),
+        (None, None) if device.id == "cpu" => {
+            return panel("The peak by category", said::total(peak), by_category);
+        }
         (None, None) => (String::new(), nothing("This file has no reading from the driver.")),
     };
-    (panel("The peak by category", said::total(peak), by_category), panel("The card, near the peak", total, card))
+    (
+        panel("The peak by category", said::total(peak), by_category),
+        panel("The card, near the peak", total, card),
+    )
         .into_any()
 }
 
@@ -113,7 +125,9 @@ fn bar(id: &'static str, parts: &[Part], document: Option<Document>) -> AnyView 
         view! { <span title=name.clone() style:flex-grow=bytes.to_string() style:background=format!("var({colour})") /> }
     });
     let keys = parts.iter().map(|(name, bytes, colour)| {
-        let link = document.filter(|_| name != said::UNKNOWN).map(|it| untrack(|| found_in_stacks(it, name)));
+        let link = document
+            .filter(|_| name != said::UNKNOWN)
+            .map(|it| untrack(|| found_in_stacks(it, name)));
         view! {
             <li data-bytes=*bytes title=words::exact(*bytes)>
                 <span class="swatch" style:background=format!("var({colour})") />
@@ -165,9 +179,11 @@ fn lines(document: Document, device: &DeviceReport) -> AnyView {
     let body = match (holders.is_empty(), search.is_empty()) {
         (true, true) => nothing("Nothing that is alive at the peak has a stack."),
         (true, false) => nothing("No line matches the search."),
-        _ => view! { <table id="lines" class="data"><tbody>{rows.collect_view()}</tbody></table> }.into_any(),
+        _ => view! { <table id="lines" class="data"><tbody>{rows.collect_view()}</tbody></table> }
+            .into_any(),
     };
-    let note = (holders.len() > LINES).then(|| format!("the {LINES} heaviest of {}", holders.len()));
+    let note =
+        (holders.len() > LINES).then(|| format!("the {LINES} heaviest of {}", holders.len()));
     panel("The peak by line", note.unwrap_or_default(), body)
 }
 
@@ -193,7 +209,9 @@ fn phases(document: Document, device: &DeviceReport) -> AnyView {
         }
     });
     let body = match device.phases.is_empty() {
-        true => nothing("This file has no phases. A recording gets them from its models, or from vramscope.phase()."),
+        true => nothing(
+            "This file has no phases. A recording gets them from its models, or from vramscope.phase().",
+        ),
         false => view! {
             <table id="phases" class="data">
                 <thead>
@@ -209,5 +227,9 @@ fn phases(document: Document, device: &DeviceReport) -> AnyView {
         .into_any(),
     };
     let count = device.phases.len();
-    panel("Phases", if count > PHASES { format!("the {PHASES} highest of {count}") } else { String::new() }, body)
+    panel(
+        "Phases",
+        if count > PHASES { format!("the {PHASES} highest of {count}") } else { String::new() },
+        body,
+    )
 }
