@@ -125,7 +125,10 @@ fn threads_with_many_names_lose_nothing_and_trackers_do_not_mix() {
     assert_eq!((busy.current_bytes(), busy.usage().frees, other.current_bytes()), (32, 80_000, 4));
     assert!(busy.by_operation().values().map(|usage| usage.allocations).eq([2000; 40]));
     let device = busy.report().unwrap().devices.remove(0);
-    assert_eq!((device.totals.freed_count, &device.end.groups[0].origin.tag), (80_000, &None));
+    assert_eq!(
+        (device.totals.as_ref().unwrap().freed_count, &device.end.groups[0].origin.tag),
+        (80_000, &None)
+    );
 }
 
 #[test]

@@ -29,7 +29,9 @@ def redacted(folder, name):
     """With no name or path of the machine that made it."""
     target = folder / "redacted" / Path(f"{name}.vram").name
     target.parent.mkdir(exist_ok=True)
-    subprocess.run([COMMAND, "convert", folder / f"{name}.vram", "-o", target, "--redact"], check=True)
+    subprocess.run(
+        [COMMAND, "convert", folder / f"{name}.vram", "-o", target, "--redact"], check=True
+    )
     return target
 
 

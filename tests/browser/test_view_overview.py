@@ -1,4 +1,4 @@
-"""The overview, and the frame around every view: the URL, the keys, the search and the downloads."""
+"""The overview, and the frame around every view: URL, keys, search and downloads."""
 
 import json
 from urllib.parse import parse_qs, urlsplit

@@ -165,7 +165,7 @@ fn the_report_has_kinds_heaps_spills_recoveries_and_the_oom() {
     assert_eq!(device.end.reserved_bytes, Some(stats.reserved_bytes.current));
     assert_eq!(device.end.allocated_bytes, Some(stats.allocated_bytes.current));
     let mut heaps: Vec<_> = (device.end.heaps.iter().flatten())
-        .map(|heap| (heap.name(), heap.reserved_bytes / MIB, heap.unused_bytes / MIB))
+        .map(|heap| (heap.name(), heap.reserved_bytes / MIB, heap.unused_bytes.unwrap() / MIB))
         .collect();
     heaps.sort();
     let expected = [
