@@ -9,6 +9,8 @@ mod build {
     #[cfg(feature = "viewer")]
     pub mod viewer;
     #[cfg(feature = "viewer")]
+    pub mod wasm_order;
+    #[cfg(feature = "viewer")]
     pub mod wasm_toolchain;
 }
 

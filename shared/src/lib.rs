@@ -9,6 +9,8 @@ pub mod format;
 pub mod import;
 pub mod model;
 mod open;
+#[doc(hidden)]
+pub mod order;
 pub mod redact;
 pub mod report;
 pub mod units;

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 
 use super::Analysis;
 use crate::model::{Allocation, Capture, Category, Instant, LabelKey, Marker, Origin, Tables};
+use crate::order::largest_first;
 use crate::report::CategoryShare;
 
 /// Code outside any module whose allocations are activations all the same: losses, and what
@@ -105,7 +106,7 @@ pub fn shares<'a>(parts: impl Iterator<Item = (&'a str, u64)>, total: u64) -> Ve
     for (category, bytes) in parts {
         *sums.entry(category).or_default() += bytes;
     }
-    sums.sort_by(|_, a, _, b| b.cmp(a));
+    largest_first(&mut sums, |&bytes| bytes);
     let rest = total.saturating_sub(sums.values().sum());
     let rest = (rest > 0 && !sums.is_empty()).then_some((None, rest));
     let named = sums.into_iter().map(|(name, bytes)| (Some(name.to_owned()), bytes));

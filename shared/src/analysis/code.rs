@@ -1,6 +1,7 @@
 //! Whose code a frame is, and so which line of a stack to show.
 
 use crate::model::{FrameId, StackId, Tables};
+use crate::order::Order;
 
 /// A profiler trace cuts the folders of `sys.path` from its paths, so only names tell its packages.
 const TRIMMED_RUNTIME: [&str; 6] =
@@ -48,7 +49,7 @@ impl CodeMap {
         let path = |file| normalize(&tables.strings[file]);
         let mut torch_roots: Vec<String> =
             tables.frames.since(0).filter_map(|frame| torch_root(&path(frame.file))).collect();
-        torch_roots.sort_unstable();
+        torch_roots.order();
         torch_roots.dedup();
         let paths = Paths { torch_roots, own: own.iter().map(|own| normalize(own)).collect() };
         let owners: Vec<Owner> = (tables.frames.since(0))

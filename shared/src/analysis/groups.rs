@@ -10,6 +10,7 @@ use rustc_hash::FxBuildHasher;
 use super::Analysis;
 use super::names::{FoldedOrigin, Namer};
 use crate::model::{Allocation, LabelKey, StringId};
+use crate::order::Order;
 use crate::report::Group;
 
 /// How many sizes, modules, phases and the like a group lists.
@@ -51,7 +52,7 @@ impl Analysis {
             members.entry(key).or_default().push(allocation);
         }
         let mut members: Vec<_> = members.into_iter().collect();
-        members.sort_by_cached_key(|(_, members)| Reverse(total_size(members)));
+        members.order_by_key(|(_, members)| Reverse(total_size(members)));
         members
     }
 
@@ -122,9 +123,9 @@ pub fn weightiest_sizes(sizes: impl Iterator<Item = u64>) -> Vec<(u64, u64)> {
         *counts.entry(size).or_insert(0) += 1;
     }
     let mut sizes: Vec<(u64, u64)> = counts.into_iter().rev().collect();
-    sizes.sort_by_key(|&(size, count)| Reverse(size * count));
+    sizes.order_by_key(|&(size, count)| Reverse(size * count));
     sizes.truncate(EXAMPLES);
-    sizes.sort_by_key(|&(size, _)| Reverse(size));
+    sizes.order_by_key(|&(size, _)| Reverse(size));
     sizes
 }
 

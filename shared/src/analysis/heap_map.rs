@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::heaps::{Filled, HeapSweep, empty_chunks};
 use super::{Alive, Analysis};
 use crate::model::Instant;
+use crate::order::Order;
 use crate::report::Heap;
 
 /// With more blocks than this, small neighbours share a span.
@@ -73,7 +74,7 @@ impl Analysis {
             pools.get(&(tables.text(it.placement.pool), tables.text(it.placement.kind))).copied()
         };
         let mut ranges = sweep.filled(blocks)?;
-        ranges.sort_by_cached_key(pool_of);
+        ranges.order_by_key(pool_of);
 
         let mut groups = FxHashMap::default();
         for (position, members) in self.members_by_group(device, alive).enumerate() {

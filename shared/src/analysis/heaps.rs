@@ -5,6 +5,7 @@ use std::ops::Range;
 use indexmap::IndexMap;
 
 use crate::model::{Allocation, Capture, DeviceId, Instant, Kind, Placement, Segment, SegmentMap};
+use crate::order::Order;
 use crate::report::Heap;
 
 /// One pool's figures, while its ranges are added up.
@@ -83,7 +84,7 @@ impl<'a> HeapSweep<'a> {
         let mut heaps: Vec<Heap> = (heaps.into_iter())
             .map(|((pool, kind), tally)| tally.heap(tables.text(pool), tables.text(kind)))
             .collect();
-        heaps.sort_by_key(|heap| std::cmp::Reverse(heap.reserved_bytes));
+        heaps.order_by_key(|heap| std::cmp::Reverse(heap.reserved_bytes));
         let total: u64 = heaps.iter().map(|heap| heap.reserved_bytes).sum();
         (total == reserved).then_some(heaps)
     }
@@ -96,7 +97,7 @@ impl<'a> HeapSweep<'a> {
         blocks.retain(|it| {
             !kind_of(tables.placements[it.block.placement]).is_some_and(Kind::is_spill)
         });
-        blocks.sort_unstable_by_key(|allocation| allocation.block.address);
+        blocks.order_by_key(|allocation| allocation.block.address);
         let (mut rest, mut filled) = (&blocks[..], Vec::new());
         for range in self.joined_ranges() {
             let end = range.address.checked_add(range.size)?;

@@ -8,6 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::Analysis;
 use super::names::Namer;
 use crate::model::{Allocation, Change, DeviceId, Instant};
+use crate::order::{Order, largest_first};
 use crate::report::{Group, KindUse};
 
 const LARGEST: usize = 10;
@@ -37,7 +38,7 @@ impl Analysis {
                 _ => {}
             }
         }
-        uses.sort_by_cached_key(|_, &(_, peak)| Reverse(peak));
+        largest_first(&mut uses, |&(_, peak)| peak);
         let described = uses.into_iter().map(|(kind, (end_bytes, peak_bytes))| KindUse {
             kind: capture.tables.strings[kind].to_string(),
             end_bytes: Some(end_bytes),
@@ -51,7 +52,7 @@ impl Analysis {
         let listed =
             self.alive_at(device, self.run.span.last).filter(|it| it.block.origin.is_some());
         let mut listed: Vec<&Allocation> = listed.collect();
-        listed.sort_by_key(|allocation| Reverse(allocation.block.size));
+        listed.order_by_key(|allocation| Reverse(allocation.block.size));
         (listed.into_iter().take(LARGEST))
             .flat_map(|one| self.groups(std::iter::once(one), self.run.end_time, namer))
             .collect()

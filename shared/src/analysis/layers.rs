@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::names::Namer;
 use super::{Analysis, Timeline};
 use crate::model::{Allocation, Capture, Category, Change, DeviceId, Instant, LabelKey};
+use crate::order::Order;
 use crate::report::{OriginNames, Search, Stacks};
 
 /// As many as can be told apart by colour.
@@ -209,7 +210,8 @@ fn rank<'a>(names: &[Option<&'a str>], families: &[Family]) -> (Vec<(&'a str, We
         weight.at_landmarks += family.weight.at_landmarks;
     }
     let mut named: Vec<_> = weights.into_iter().collect();
-    named.sort_by(|(_, a), (_, b)| (b.mean + b.at_landmarks).total_cmp(&(a.mean + a.at_landmarks)));
+    named
+        .order_by(|(_, a), (_, b)| (b.mean + b.at_landmarks).total_cmp(&(a.mean + a.at_landmarks)));
     let others = named.drain(named.len().min(NAMED)..).count();
     (named, others)
 }
@@ -224,7 +226,7 @@ fn bottom_first(named: &[(&str, Weight)], by: StackBy) -> Vec<(usize, LayerName)
         }
     };
     let mut ranks: Vec<usize> = (0..named.len()).collect();
-    ranks.sort_by(|&a, &b| steadiness(b).total_cmp(&steadiness(a)));
+    ranks.order_by(|&a, &b| steadiness(b).total_cmp(&steadiness(a)));
     let layer = |rank: usize| (rank, LayerName::Named { name: named[rank].0.to_owned(), rank });
     ranks.into_iter().map(layer).collect()
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Analysis;
 use super::groups::parse_shape;
 use crate::model::{Allocation, DeviceId, Instant, LabelKey};
+use crate::order::Order;
 
 /// The allocations that a moment's groups are made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +41,7 @@ impl Analysis {
     pub fn members(&self, device: &str, alive: Alive, position: usize, most: usize) -> Vec<Member> {
         let Some(device) = self.capture.tables.find_device(device) else { return Vec::new() };
         let mut members = self.members_by_group(device, alive).nth(position).unwrap_or_default();
-        members.sort_by_key(|allocation| Reverse(allocation.block.size));
+        members.order_by_key(|allocation| Reverse(allocation.block.size));
         members.into_iter().take(most).map(|one| self.member(one, alive.at)).collect()
     }
 

@@ -48,6 +48,7 @@ use self::names::{FoldedModules, Namer};
 use self::phases::Phases;
 use self::states::States;
 use crate::model::{Capture, DeviceId, Instant, Marker};
+use crate::order::Order;
 use crate::report::{Moment, Stacks};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -208,7 +209,7 @@ fn stated_report(
 
 fn choose_devices(capture: &Capture, wanted: Option<String>) -> Result<Vec<DeviceId>, OptionError> {
     let mut devices: Vec<_> = capture.tables.devices.iter().collect();
-    devices.sort_by_key(|(_, device)| {
+    devices.order_by_key(|(_, device)| {
         let (family, index) = device.id.split_once(':').unwrap_or((&device.id, ""));
         (family == "cpu", !device.id.contains(':'), family, index.len(), index)
     });

@@ -1,13 +1,12 @@
 //! What each origin allocated over the whole run, which shows scratch buffers that no peak holds.
 
-use std::cmp::Reverse;
-
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Analysis;
 use super::names::{FoldedOrigin, Namer};
 use crate::model::{Allocation, DeviceId};
+use crate::order::largest_first;
 use crate::report::{OriginTotals, Totals};
 
 /// Counted in events, not in time, so that it means the same on any card. An activation lives for
@@ -73,7 +72,7 @@ impl Analysis {
             }
         }
         totals.mean_bytes = totals.allocated_bytes.checked_div(totals.allocated_count);
-        tallies.sort_by_cached_key(|_, tally| Reverse(tally.total_bytes));
+        largest_first(&mut tallies, |tally| tally.total_bytes);
         let origins = tallies.into_iter().take(self.top).map(|(origin, tally)| OriginTotals {
             origin: namer.folded(origin),
             count: tally.count,

@@ -8,6 +8,7 @@ use super::Analysis;
 use super::live::LiveSweep;
 use super::names::Namer;
 use crate::model::{Allocation, Instant, Marker, State, StateRole};
+use crate::order::Order;
 use crate::report::{DeviceReport, Group, HeldOnDevice, Release};
 
 impl Analysis {
@@ -60,7 +61,7 @@ impl Analysis {
         }
         for release in &mut releases {
             let in_ram = |device: &Option<String>| has_gpu && device.as_deref() == Some("cpu");
-            release.holders.sort_by_key(|holder| (in_ram(&holder.device), Reverse(holder.bytes)));
+            release.holders.order_by_key(|holder| (in_ram(&holder.device), Reverse(holder.bytes)));
         }
         releases
     }
@@ -106,7 +107,7 @@ fn add(release: &mut Release, device: &str, bytes: u64, groups: Vec<Group>) {
     release.unlisted_bytes += bytes - listed;
     let location = groups.first().and_then(|group| group.origin.location.clone());
     release.devices.push(HeldOnDevice { id: device.to_owned(), held_bytes: bytes, location });
-    release.devices.sort_by_key(|device| Reverse(device.held_bytes));
+    release.devices.order_by_key(|device| Reverse(device.held_bytes));
     release.groups.extend(groups);
-    release.groups.sort_by_key(|group| Reverse(group.bytes));
+    release.groups.order_by_key(|group| Reverse(group.bytes));
 }

@@ -11,6 +11,7 @@ use super::{Analysis, categories};
 use crate::model::{
     DeviceId, Instant, Measure, OutOfMemory, PoolState, State, StateGroup, StateRole,
 };
+use crate::order::{Order, largest_first};
 use crate::report::{DeviceReport, Group, Heap, KindUse, Moment, OriginTotals, PhaseReport};
 
 impl Analysis {
@@ -102,7 +103,7 @@ impl Analysis {
         let categories =
             state.groups.iter().filter_map(|it| Some((it.category.as_deref()?, it.bytes)));
         let mut heaps: Vec<Heap> = state.pools.iter().filter_map(heap).collect();
-        heaps.sort_by_key(|heap| Reverse(heap.reserved_bytes));
+        heaps.order_by_key(|heap| Reverse(heap.reserved_bytes));
         Moment {
             time_s: self.seconds(point.time).filter(|_| !state.undated),
             phase: self.phase_of(point).map(str::to_owned),
@@ -153,7 +154,7 @@ impl Analysis {
         namer: &mut Namer,
     ) -> Vec<Group> {
         let mut groups: Vec<&StateGroup> = groups.collect();
-        groups.sort_by_key(|group| Reverse(group.bytes));
+        groups.order_by_key(|group| Reverse(group.bytes));
         groups.into_iter().take(self.top).map(|it| group(it, namer)).collect()
     }
 
@@ -161,7 +162,7 @@ impl Analysis {
     fn stated_origins(&self, points: Points, namer: &mut Namer) -> Vec<OriginTotals> {
         let latest = points.iter().rfind(|point| !point.state.origins.is_empty());
         let mut origins: Vec<_> = latest.into_iter().flat_map(|it| &it.state.origins).collect();
-        origins.sort_by_key(|totals| Reverse(totals.total_bytes));
+        origins.order_by_key(|totals| Reverse(totals.total_bytes));
         let described = origins.into_iter().take(self.top).map(|totals| OriginTotals {
             origin: namer.exact(totals.origin),
             count: totals.count,
@@ -256,7 +257,7 @@ fn kinds(points: Points) -> Vec<KindUse> {
     for kind in points.end().into_iter().flat_map(|end| &end.state.kinds) {
         uses.entry(&kind.name).or_default().1 = Some(kind.bytes);
     }
-    uses.sort_by_cached_key(|_, &(peak, _)| Reverse(peak));
+    largest_first(&mut uses, |&(peak, _)| peak);
     (uses.into_iter())
         .map(|(kind, (peak_bytes, end_bytes))| KindUse {
             kind: kind.to_owned(),

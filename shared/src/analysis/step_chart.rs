@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Analysis;
 use crate::model::{Clock, Instant};
+use crate::order::Order;
 use crate::report::{Report, Sensors, SeriesReport, StepReport};
 
 /// Times are ticks of `clock`.
@@ -63,7 +64,7 @@ impl Analysis {
             })
             .collect();
         // A report may have been edited by hand.
-        samples.sort_by_key(|sample| sample.time);
+        samples.order_by_key(|sample| sample.time);
         let whole = extent(steps.iter().map(|it| (it.start, it.end)))
             .or_else(|| extent(samples.iter().map(|it| (it.time, it.time))))
             .unwrap_or_default();

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Analysis;
 use super::stated::unknown_moment;
 use crate::model::Marker;
+use crate::order::Order;
 use crate::report::{DeviceReport, KindUse, Moment};
 
 impl Analysis {
@@ -40,13 +41,13 @@ impl Analysis {
             used.peak_bytes = used.peak_bytes.max(kinds.remove(&*used.kind).unwrap_or(0));
         }
         let mut unseen: Vec<_> = kinds.into_iter().collect();
-        unseen.sort_unstable();
+        unseen.order();
         device.kinds.extend(unseen.into_iter().map(|(kind, peak_bytes)| KindUse {
             kind: kind.to_owned(),
             end_bytes: Some(0),
             peak_bytes,
         }));
-        device.kinds.sort_by_key(|used| Reverse(used.peak_bytes));
+        device.kinds.order_by_key(|used| Reverse(used.peak_bytes));
         device
     }
 }

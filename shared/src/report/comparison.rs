@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::words::{self, Quote};
 use super::{Doubt, Moment, OriginNames, Outcome, Report, SCHEMA_VERSION, Verdict, digest};
+use crate::order::Order;
 use crate::units::format_bytes;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -75,7 +76,7 @@ impl Comparison {
     /// Compares reports, each with the name of its file. `None` if there are none.
     pub fn new(reports: &[(String, Report)], mut warnings: Vec<String>) -> Option<Self> {
         let mut ordered: Vec<_> = reports.iter().collect();
-        ordered.sort_by_key(|(_, report)| (Reverse(fullness(report)), report.source.rank));
+        ordered.order_by_key(|(_, report)| (Reverse(fullness(report)), report.source.rank));
         let processes: Vec<_> = ordered.iter().map(|(file, one)| Process::new(file, one)).collect();
         let verdicts = ordered.iter().filter_map(|(file, one)| Some((file, one.verdict.as_ref()?)));
         let worst = verdicts.min_by_key(|(_, verdict)| {
@@ -161,7 +162,7 @@ fn share_a_gpu(reports: &[(String, Report)]) -> bool {
         let gpus = report.devices.iter().filter(|device| device.peak.bytes() > 0);
         uses.extend(gpus.filter_map(|device| device.uuid.as_deref().zip(lifetime(report))));
     }
-    uses.sort_by(|a, b| a.0.cmp(b.0).then(a.1.0.total_cmp(&b.1.0)));
+    uses.order_by(|a, b| a.0.cmp(b.0).then(a.1.0.total_cmp(&b.1.0)));
     uses.windows(2).any(|pair| pair[0].0 == pair[1].0 && pair[1].1.0 < pair[0].1.1)
 }
 
@@ -224,7 +225,7 @@ impl Excess {
             })
             .filter(|line| line.fullest_bytes > line.emptiest_bytes)
             .collect();
-        lines.sort_by_key(|line| Reverse(line.fullest_bytes - line.emptiest_bytes));
+        lines.order_by_key(|line| Reverse(line.fullest_bytes - line.emptiest_bytes));
         Self { over: over.to_owned(), bytes: more.bytes() - less.bytes(), lines }
     }
 

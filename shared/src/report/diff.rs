@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::words::{self, Quote};
+use crate::order::Order;
 use crate::units::format_bytes;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,7 +105,7 @@ impl Diff {
                     changes.drain(..).partition(Change::is_named);
                 rest.extend(named.drain(top.min(named.len())..));
                 named.extend(Some(Change::sum(&rest)).filter(|rest| rest.bytes() != 0));
-                named.sort_by_key(|change| std::cmp::Reverse(change.bytes().unsigned_abs()));
+                named.order_by_key(|change| std::cmp::Reverse(change.bytes().unsigned_abs()));
                 *changes = named;
             }
         }

@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use super::{DeviceReport, Group, Moment, OomReport, OriginNames, Report};
+use crate::order::{Order, largest_first};
 
 /// The figures of one row of a table.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +68,7 @@ pub fn holders<'a>(groups: impl IntoIterator<Item = &'a Group>) -> Vec<Holder<'a
             *lines.entry((location, distinct_site(&group.origin))).or_default() += group.bytes;
         }
     }
-    lines.sort_by(|_, first, _, second| second.cmp(first));
+    largest_first(&mut lines, |&bytes| bytes);
     lines.into_iter().map(|((location, site), bytes)| Holder { location, site, bytes }).collect()
 }
 
@@ -88,6 +89,6 @@ pub fn ooms(report: &Report) -> Vec<(&DeviceReport, &OomReport)> {
     let mut all: Vec<_> = (report.devices.iter())
         .flat_map(|device| device.ooms.iter().map(move |oom| (device, oom)))
         .collect();
-    all.sort_by_key(|(_, oom)| oom.moment.instant);
+    all.order_by_key(|(_, oom)| oom.moment.instant);
     all
 }

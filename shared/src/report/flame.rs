@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::words::no_location;
 use super::{Group, Stacks};
+use crate::order::Order;
 
 /// A tree keeps this many of its widest nodes.
 const MOST_NODES: usize = 20_000;
@@ -199,7 +200,7 @@ impl FlameBuilder {
         }
 
         let mut widest: Vec<usize> = (1..steps.len()).collect();
-        widest.sort_by_key(|&node| Reverse(widths[node]));
+        widest.order_by_key(|&node| Reverse(widths[node]));
         let mut children = vec![Vec::new(); steps.len()];
         for &node in widest.iter().take(MOST_NODES) {
             children[steps[node].0].push(node);

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{DeviceReport, Excess, Report, Search, digest};
+use crate::order::Order;
 
 pub struct Ranks<'a> {
     /// Any GPU that was used is fuller than a CPU.
@@ -26,7 +27,7 @@ impl<'a> Ranks<'a> {
         for (file, report) in reports {
             rows.extend(report.devices.iter().map(|device| RankedDevice { file, report, device }));
         }
-        rows.sort_by_key(|it| {
+        rows.order_by_key(|it| {
             (Reverse((it.kind(), it.device.peak.bytes())), it.report.source.rank)
         });
         let excess = rows.first().and_then(|fullest| {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::words;
+use crate::order::Order;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StepReport {
@@ -77,7 +78,7 @@ impl Sensors {
         for reasons in samples.clone().filter_map(|it| it.throttle_reasons.as_ref()) {
             let all = throttle_reasons.get_or_insert_default();
             all.extend(reasons.iter().cloned());
-            all.sort_unstable();
+            all.order();
             all.dedup();
         }
         Self {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use leptos::html::Div;
 use leptos::prelude::*;
+use vramscope_shared::order::Order;
 use vramscope_shared::report::words::{counted, share};
 use vramscope_shared::report::{Flame, FlameKind, FlameNode, printable};
 use vramscope_shared::units::format_bytes;
@@ -135,10 +136,10 @@ fn drawn_nodes(flame: &Flame, zoomed: usize, width_px: f64) -> Vec<usize> {
     let least = top.width as f64 * NARROWEST_PX / width_px.max(1.0);
     let below = flame.subtree(zoomed).skip(1);
     let mut drawn: Vec<usize> = below.filter(|&at| flame.nodes[at].width as f64 >= least).collect();
-    drawn.sort_by_key(|&at| Reverse(flame.nodes[at].width));
+    drawn.order_by_key(|&at| Reverse(flame.nodes[at].width));
     drawn.truncate(MOST_DRAWN);
     drawn.extend(flame.ancestry(zoomed));
-    drawn.sort_unstable();
+    drawn.order();
     drawn
 }
 

@@ -1,6 +1,7 @@
 //! What each origin allocated over the whole run, searched and sorted.
 
 use serde::{Deserialize, Serialize};
+use vramscope_shared::order::Order;
 use vramscope_shared::report::{OriginTotals, Report, Search};
 
 use super::Question;
@@ -74,7 +75,7 @@ impl Question for Origins {
                 (self.sort.of(it).map_or(u64::MAX, |it| rank(it.min(u64::MAX - 1))), position)
             })
             .collect();
-        matching.sort_unstable();
+        matching.order();
         let totals = matching.iter().map(|&(_, position)| all[position as usize].total_bytes);
         let matching_bytes = totals.fold(0, u64::saturating_add);
         let paging = keep_page(&mut matching, self.first, all.len());

@@ -1,5 +1,6 @@
 //! Finds a source file again in another checkout or virtual environment, on any system.
 
+use crate::order::Order;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +23,7 @@ pub fn pair<'a>(
             }
         }
     }
-    candidates.sort_unstable();
+    candidates.order();
     let mut twins: BTreeMap<_, _> = before.intersection(after).map(|&path| (path, path)).collect();
     let mut taken = BTreeSet::new();
     for (_, old, new) in candidates {

@@ -12,6 +12,7 @@ use indexmap::IndexMap;
 
 pub use self::contrast::{Baseline, Contrast, DiffAt};
 use self::frames::{FrameKey, FrameMatch};
+use crate::order::{Order, largest_first};
 use crate::report::{
     Change, DeviceDiff, DeviceReport, Diff, ModelChange, Moment, OriginNames, PeakDiff, PhaseDiff,
     PhaseReport, Report, SCHEMA_VERSION, Side, difference, words,
@@ -84,7 +85,7 @@ fn pair_devices(reports: Pair<&Report>) -> Vec<Pair<Option<&DeviceReport>>> {
         true => "",
         false => &device.id,
     });
-    pairs.sort_by_key(|pair| !pair.iter().flatten().any(|device| is_gpu(device)));
+    pairs.order_by_key(|pair| !pair.iter().flatten().any(|device| is_gpu(device)));
     pairs
 }
 
@@ -222,7 +223,7 @@ impl<'a> Matcher<'a> {
             }
         }
         let mut changes: Vec<_> = rows.into_values().filter(|row| row.bytes() != 0).collect();
-        changes.sort_by_key(|change| Reverse(change.bytes().unsigned_abs()));
+        changes.order_by_key(|change| Reverse(change.bytes().unsigned_abs()));
         changes
     }
 
@@ -252,7 +253,7 @@ fn models(changes: &[Change]) -> Vec<ModelChange> {
         return Vec::new();
     }
     totals.retain(|_, total| *total != 0);
-    totals.sort_by_cached_key(|_, total| Reverse(total.unsigned_abs()));
+    largest_first(&mut totals, |total| total.unsigned_abs());
     (totals.into_iter())
         .map(|(name, change_bytes)| ModelChange { name: name.map(str::to_owned), change_bytes })
         .collect()

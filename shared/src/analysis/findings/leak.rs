@@ -1,13 +1,12 @@
 //! Lines whose live bytes grow with every step.
 
-use std::cmp::Reverse;
-
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use super::{Namer, Subject, loops};
 use crate::analysis::names::FoldedOrigin;
 use crate::model::{self, Instant};
+use crate::order::{Order, largest_first};
 use crate::report::{Finding, digest, short_frame};
 use crate::units::format_bytes;
 
@@ -124,7 +123,7 @@ impl History {
         let mut rises: Vec<Change> = (1..all_steps).rev().map_while(rise).collect();
         let steps = rises.len();
         let lasts = steps + 1 == all_steps || (steps >= LEAST_LATE_STEPS && steps * 2 >= all_steps);
-        rises.sort_unstable_by_key(|change| change.bytes);
+        rises.order_by_key(|change| change.bytes);
         let is_even = rises.last()?.bytes / 2 < rises.first()?.bytes;
         let piles_up = rises.iter().all(|change| change.count > 0);
         let bytes = rises[steps / 2].bytes.unsigned_abs();
@@ -149,7 +148,7 @@ fn describe(
         (line.bytes, line.steps) = (line.bytes + growth.bytes, line.steps.min(growth.steps));
     }
     lines.retain(|_, growth| growth.bytes >= LEAST_BYTES);
-    lines.sort_by_cached_key(|_, growth| Reverse(growth.bytes));
+    largest_first(&mut lines, |growth| growth.bytes);
     let (count, total) = (lines.len(), lines.values().map(|growth| growth.bytes).sum());
     (lines.into_iter().take(MOST_FINDINGS).enumerate())
         .map(|(rank, ((location, site), Growth { bytes, steps, .. }))| {

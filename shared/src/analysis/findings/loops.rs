@@ -10,6 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Subject;
 use crate::model::{Allocation, Instant, OriginId, StackId, Tables};
+use crate::order::Order;
 
 /// Three whole turns. Fewer are too easily a warm-up.
 const LEAST_MARKS: usize = 4;
@@ -133,7 +134,7 @@ pub fn guesses(subject: &Subject, start: Instant) -> Vec<Vec<Instant>> {
             }
         }
     }
-    guesses.sort_by_key(|marks| Reverse(marks.len()));
+    guesses.order_by_key(|marks| Reverse(marks.len()));
     guesses.dedup_by_key(|marks| marks.len());
     let before = |mark: usize| Instant(made[mark].born.0 - 1);
     (guesses.into_iter().take(MOST_GUESSES))
@@ -169,7 +170,7 @@ fn is_main_loop(marks: &[usize], total: usize) -> bool {
         return false;
     }
     let mut lengths: Vec<usize> = marks[1..].windows(2).map(|pair| pair[1] - pair[0]).collect();
-    lengths.sort_unstable();
+    lengths.order();
     let (shortest, usual) = (lengths[0], lengths[lengths.len() / 2]);
     let last = marks[marks.len() - 1];
     let mean = (last - marks[1]) / lengths.len();

@@ -14,6 +14,7 @@ use std::cmp::Reverse;
 use super::Analysis;
 use super::names::Namer;
 use crate::model::DeviceId;
+use crate::order::Order;
 use crate::report::{DeviceReport, FINDING_KINDS, Finding, Release};
 
 /// What the finders look at.
@@ -59,7 +60,7 @@ impl Analysis {
             }
         }
         findings.extend(slowdown::find(self, devices));
-        findings.sort_by_key(|finding| {
+        findings.order_by_key(|finding| {
             (FINDING_KINDS.iter().position(|kind| *kind == finding.kind), Reverse(finding.bytes))
         });
         findings

@@ -9,6 +9,7 @@ use self::causes::{Cause, Ends};
 use crate::analysis::Analysis;
 use crate::analysis::trend::{Trend, median};
 use crate::model::DeviceId;
+use crate::order::Order;
 use crate::report::{DeviceReport, Finding, StepReport};
 use crate::units::format_seconds;
 
@@ -40,7 +41,7 @@ impl Slowdown {
 /// One finding, since the devices share their steps: of the device that explains it, if one does.
 pub fn find(analysis: &Analysis, devices: &[DeviceReport]) -> Option<Finding> {
     let mut ranked: Vec<_> = analysis.devices.iter().zip(devices).collect();
-    ranked.sort_by_key(|(_, it)| (it.peak.bytes() > 0, it.id != "cpu", it.peak.bytes()));
+    ranked.order_by_key(|(_, it)| (it.peak.bytes() > 0, it.id != "cpu", it.peak.bytes()));
     let main_is_cpu = ranked.last()?.1.id == "cpu";
     let (device, found) = (ranked.into_iter())
         .filter(|(_, device)| (device.id == "cpu") == main_is_cpu)

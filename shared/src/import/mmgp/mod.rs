@@ -16,6 +16,7 @@ use super::{ImportError, shorten};
 use crate::model::{
     Capture, CaptureBuilder, Device, Header, Marker, Measure, OutOfMemory, State, StateRole,
 };
+use crate::order::Order;
 use crate::report::{printable, words};
 use crate::units::format_bytes;
 
@@ -64,7 +65,7 @@ pub(crate) fn import(json: &str) -> Result<Capture, ImportError> {
     for found in report.releases.into_iter().flatten() {
         markers.extend(release(found, &ram, &mut origins));
     }
-    markers.sort_by_key(|&(time, _)| time);
+    markers.order_by_key(|&(time, _)| time);
 
     for (time, marker) in markers.into_iter().chain([(0, Marker::State(end))]) {
         builder.push(time, marker.into())?;

@@ -8,6 +8,7 @@ use super::reader::{Key, Reader};
 use crate::import::pickle::{Document, TextId, Value};
 use crate::import::shorten;
 use crate::model::{CaptureBuilder, Marker};
+use crate::order::Order;
 
 /// Each marker repeats the names of all open phases, so their number and length are bounded.
 const MAX_DEPTH: usize = 32;
@@ -52,7 +53,7 @@ impl<'a> Phases<'a> {
                 boundaries.push(Boundary { time_us, name, starts: stage == "START" });
             }
         }
-        boundaries.sort_by_key(|boundary| boundary.time_us);
+        boundaries.order_by_key(|boundary| boundary.time_us);
         boundaries.reverse();
         let (open, too_deep, changed) = Default::default();
         let first_time = first_time.unwrap_or(0);

@@ -15,6 +15,7 @@ use super::survey::{Frees, Survey};
 use super::{Output, Result};
 use crate::import::pickle::Value;
 use crate::model::{Block, LabelKey, Marker, OutOfMemory, Record};
+use crate::order::Order;
 use crate::units::format_bytes;
 
 /// An allocation whose memory is not yet reusable.
@@ -238,7 +239,7 @@ impl<'a> Replay<'a> {
     pub(super) fn finish(mut self, output: &mut Output<'_>) -> Result<Vec<String>> {
         if self.data.has_final_state {
             let mut occupants: Vec<_> = self.occupants.drain().map(|(_, left)| left).collect();
-            occupants.sort_by_key(|occupant| occupant.serial);
+            occupants.order_by_key(|occupant| occupant.serial);
             for occupant in occupants {
                 match occupant.survives_as {
                     None => self.evict(occupant, output)?,

@@ -4,6 +4,7 @@
 use super::line::DEVICE;
 use super::{Log, Run};
 use crate::model::{Marker, State, StateRole, Step};
+use crate::order::Order;
 
 const NO_START: &str = "The log's first steps are missing, so steps are numbered from the first that \
      is left, and are matched with the GPU's samples from the end.";
@@ -51,7 +52,7 @@ pub fn markers(log: Log) -> Vec<(u64, Marker)> {
         start = end;
     }
     markers.extend(log.samples.into_iter().map(|(time, it)| (time, Marker::Telemetry(it))));
-    markers.sort_by_key(|&(time, _)| time);
+    markers.order_by_key(|&(time, _)| time);
     markers
 }
 

@@ -8,6 +8,7 @@ use super::{Clock, Result};
 use crate::import::shorten;
 use crate::import::snapshot::is_compiler_timer;
 use crate::model::{CaptureBuilder, Marker, Step};
+use crate::order::Order;
 
 const STEP_PREFIX: &str = "ProfilerStep#";
 /// Each marker repeats the names of all open phases, so their number and length are bounded.
@@ -53,7 +54,7 @@ impl<'a> Marks<'a> {
                 _ => {}
             }
         }
-        edges.sort_unstable_by_key(|&edge| Reverse(edge));
+        edges.order_by_key(|&edge| Reverse(edge));
         Self { trace, clock, edges, open: Vec::new() }
     }
 

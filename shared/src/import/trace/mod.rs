@@ -24,6 +24,7 @@ use self::replay::Replay;
 use self::survey::Survey;
 use super::{ImportError, shorten};
 use crate::model::{Capture, CaptureBuilder, Category, Device, Header, LabelKey, Measure, Record};
+use crate::order::Order;
 use crate::units::format_bytes;
 
 /// A time before this (the year 2001) is not counted from 1970.
@@ -63,8 +64,8 @@ pub(crate) fn import(json: &str) -> Result<Capture> {
     }
     // Stable, since the file's order is all that tells apart the events of one tick.
     trace.memory.sort_by_key(|event| event.time);
-    trace.calls.sort_by_key(|call| (call.start, Reverse(call.end)));
-    trace.annotations.sort_by_key(|it| (it.start, Reverse(it.end)));
+    trace.calls.order_by_key(|call| (call.start, Reverse(call.end)));
+    trace.annotations.order_by_key(|it| (it.start, Reverse(it.end)));
 
     let clock = Clock::of(&trace);
     let mut builder = CaptureBuilder::new(header(&trace, clock));

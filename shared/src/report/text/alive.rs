@@ -3,13 +3,12 @@
 //! A terminal shows no stacks, so groups that differ only in their stack would read the same.
 //! They share a row.
 
-use std::cmp::Reverse;
-
 use indexmap::IndexMap;
 
 use super::places::Places;
 use super::table::{self, Cell, Column};
 use super::{Page, answer};
+use crate::order::largest_first;
 use crate::report::{Group, Moment, digest, words};
 use crate::units::format_bytes;
 
@@ -93,7 +92,7 @@ fn rows(moment: &Moment) -> Vec<(Names<'_>, digest::Amount)> {
             .or_insert(digest::Amount::NOTHING)
             .add(group.bytes, group.count);
     }
-    rows.sort_by_cached_key(|_, amount| Reverse(amount.bytes));
+    largest_first(&mut rows, |amount| amount.bytes);
     rows.into_iter().collect()
 }
 

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use super::Page;
 use super::places::Place;
 use super::width::{SCREEN_WIDTH, elide, width, wrap};
+use crate::order::Order;
 use crate::report::{Moment, Report, digest, printable, words};
 use crate::units::format_bytes;
 
@@ -69,7 +70,7 @@ pub fn reading(page: &Page) -> Vec<String> {
 /// Fullest first.
 pub fn other_devices(page: &Page) -> Vec<String> {
     let mut others: Vec<_> = digest::devices_main_first(page.report).skip(1).collect();
-    others.sort_by_key(|device| Reverse(device.peak.bytes()));
+    others.order_by_key(|device| Reverse(device.peak.bytes()));
     let mut peaks: Vec<String> = (others.iter().take(page.limits.devices))
         .map(|device| format!("{} {}", quote(&device.id), words::total(&device.peak)))
         .collect();

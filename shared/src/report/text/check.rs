@@ -2,6 +2,7 @@
 
 use super::width::wrap;
 use super::{diff, join};
+use crate::order::Order;
 use crate::report::{Check, CheckItem, printable};
 
 const GROWN_ROWS: usize = 8;
@@ -10,7 +11,7 @@ impl Check {
     /// With `top` of the origins that grew.
     pub fn to_text(&self, top: Option<usize>) -> String {
         let mut items: Vec<&CheckItem> = self.items.iter().collect();
-        items.sort_by_key(|item| item.passed);
+        items.order_by_key(|item| item.passed);
         let mut lines = Vec::new();
         for item in items {
             let label = if item.passed { "ok" } else { "FAILED" };

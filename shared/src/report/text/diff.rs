@@ -5,6 +5,7 @@ use super::places::Places;
 use super::table::{self, Cell, Column};
 use super::width::wrap;
 use super::{SCREEN_HEIGHT, join};
+use crate::order::Order;
 use crate::report::diff::signed;
 use crate::report::{Change, DeviceDiff, Diff, PhaseDiff, printable, words};
 
@@ -98,11 +99,11 @@ fn phases(device: &DeviceDiff, top: usize) -> Vec<String> {
         Column::Name("Largest change"),
     ];
     let mut shown: Vec<(usize, &PhaseDiff)> = device.phases.iter().enumerate().collect();
-    shown.sort_by_key(|(_, PhaseDiff { peak, .. })| {
+    shown.order_by_key(|(_, PhaseDiff { peak, .. })| {
         std::cmp::Reverse((peak.only_in.is_some(), peak.peak_change_bytes.unsigned_abs()))
     });
     shown.truncate(top);
-    shown.sort_by_key(|&(order, _)| order);
+    shown.order_by_key(|&(order, _)| order);
     if shown.is_empty() {
         return Vec::new();
     }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::Page;
 use super::table::{self, Cell, Column};
+use crate::order::Order;
 use crate::report::{PhaseReport, digest, words};
 use crate::units::format_bytes;
 
@@ -22,12 +23,12 @@ pub fn section(page: &Page) -> Vec<String> {
         return Vec::new();
     }
     let mut order: Vec<usize> = (0..phases.len()).collect();
-    order.sort_by_key(|&index| Reverse(phases[index].peak.bytes()));
+    order.order_by_key(|&index| Reverse(phases[index].peak.bytes()));
     // The line that stands for one hidden phase may as well show it.
     let limit = page.limits.phases.saturating_add(1);
     let (shown, hidden) =
         order.split_at_mut(if phases.len() > limit { limit - 1 } else { phases.len() });
-    shown.sort_unstable();
+    shown.order();
     let rows: Vec<_> = shown.iter().map(|&index| phase_row(page, &phases[index])).collect();
     let more = hidden.first().map(|&highest| {
         let more = words::counted(hidden.len(), "more phase");

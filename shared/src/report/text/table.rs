@@ -2,6 +2,7 @@
 
 use super::places::Place;
 use super::width::{SCREEN_WIDTH, elide, width};
+use crate::order::Order;
 use crate::report::printable;
 
 const GAP: &str = "  ";
@@ -86,7 +87,7 @@ fn widen(widths: &mut [usize], wanted: &[usize], mut room: usize) {
     let mut lacks: Vec<(usize, usize)> = (0..widths.len())
         .map(|index| (wanted[index].saturating_sub(widths[index]), index))
         .collect();
-    lacks.sort_unstable();
+    lacks.order();
     for (served, &(lack, index)) in lacks.iter().enumerate() {
         let given = lack.min(room / (lacks.len() - served));
         widths[index] += given;

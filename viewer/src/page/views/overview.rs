@@ -1,6 +1,7 @@
 //! What is wrong and what fills the peak, each with a link to its evidence.
 
 use leptos::prelude::*;
+use vramscope_shared::order::Order;
 use vramscope_shared::report::words::{self as said, share};
 use vramscope_shared::report::{DeviceReport, Finding, Report, Search, digest, printable};
 use vramscope_shared::units::format_bytes;
@@ -189,9 +190,9 @@ fn lines(document: Document, device: &DeviceReport) -> AnyView {
 
 fn phases(document: Document, device: &DeviceReport) -> AnyView {
     let mut shown: Vec<_> = device.phases.iter().enumerate().collect();
-    shown.sort_by_key(|(_, phase)| std::cmp::Reverse(phase.peak.bytes()));
+    shown.order_by_key(|(_, phase)| std::cmp::Reverse(phase.peak.bytes()));
     shown.truncate(PHASES);
-    shown.sort_by_key(|&(position, _)| position);
+    shown.order_by_key(|&(position, _)| position);
     let knows_reserved = device.phases.iter().any(|phase| phase.reserved_peak.is_some());
     let rows = shown.into_iter().map(|(position, phase)| {
         let (bytes, focus) = (phase.peak.bytes(), Focus::PhasePeak(phase.name.clone()));

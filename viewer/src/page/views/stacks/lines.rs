@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use leptos::prelude::*;
 use vramscope_shared::analysis::Member;
+use vramscope_shared::order::Order;
 use vramscope_shared::report::printable;
 use vramscope_shared::report::words::{number, share};
 use vramscope_shared::units::{format_bytes, format_seconds};
@@ -28,11 +29,9 @@ pub enum Line {
 pub fn sort(rows: &mut [usize], sight: &Sight, order: &str) {
     let groups = &sight.moment.groups;
     match order.trim_start_matches('-') {
-        "count" => rows.sort_by_key(|&row| Reverse(groups[row].count)),
-        "origin" => {
-            rows.sort_by_cached_key(|&row| name(sight, row).map(|it| it.title.to_lowercase()))
-        }
-        "age" => rows.sort_by_key(|&row| {
+        "count" => rows.order_by_key(|&row| Reverse(groups[row].count)),
+        "origin" => rows.order_by_key(|&row| name(sight, row).map(|it| it.title.to_lowercase())),
+        "age" => rows.order_by_key(|&row| {
             // The bits of floats that are not negative are in their order.
             let oldest = groups[row].age_s.map(|(_, oldest)| oldest.to_bits());
             Reverse((groups[row].preexisting > 0, oldest))
