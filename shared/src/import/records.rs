@@ -32,6 +32,11 @@ pub fn scan<'a, const N: usize>(text: &'a str, pattern: &str) -> Option<([&'a st
     Some((fields, rest))
 }
 
+/// A number as JSON and `printf` write it. A second parser would add 13 KB to the page's download.
+pub fn decimal(text: &str) -> Option<f64> {
+    serde_json::from_str(text).ok()
+}
+
 /// `figure` times `unit`. `None` for one that no machine could have logged, so that sums are safe.
 pub fn scaled(figure: f64, unit: u64) -> Option<u64> {
     const MOST: f64 = (1_u64 << 50) as f64;

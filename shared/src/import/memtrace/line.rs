@@ -1,6 +1,6 @@
 //! The lines that llama.cpp's SYCL backend writes. All sizes become bytes.
 
-use crate::import::records::{scaled, scan};
+use crate::import::records::{decimal, scaled, scan};
 use crate::import::shorten;
 
 pub const MARK: &str = "[SYCL-MEMTRACE]";
@@ -112,5 +112,5 @@ pub fn time(prefix: &str) -> Option<u64> {
 }
 
 fn bytes(mib: &str) -> Option<u64> {
-    scaled(mib.parse().ok()?, MIB)
+    scaled(decimal(mib)?, MIB)
 }

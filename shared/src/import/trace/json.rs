@@ -6,6 +6,8 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use crate::import::records::decimal;
+
 /// The text of one value. That of a missing value is empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Raw<'a>(&'a str);
@@ -54,7 +56,7 @@ impl<'a> Raw<'a> {
                 whole.checked_mul(1000)?.checked_add(part)
             }
             _ => {
-                let time = self.bare().parse::<f64>().ok()? * 1e3;
+                let time = decimal(self.bare())? * 1e3;
                 (0.0..u64::MAX as f64).contains(&time).then_some(time.round() as u64)
             }
         }

@@ -69,7 +69,8 @@ impl Place {
 
 /// `train.py:7 in main`, for a sentence.
 pub fn short(frame: &str) -> String {
-    Places(BTreeMap::new()).short(frame).fit(usize::MAX)
+    let place = Places(BTreeMap::new()).short(frame);
+    place.with_path(&place.path)
 }
 
 /// The path, `:line` and function of a frame. A bare native name counts as a path.
