@@ -54,6 +54,7 @@ test-gpu: setup ## Run the CUDA tests on a real card, and compare a dry run with
 	VRAMSCOPE_TEST_GPU=1 $(BIN)/pytest tests/cuda tests/gpu
 
 bench: setup ## Run the benchmarks, on the public samples where they need some
+	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/allocator_fit.py $(SAMPLES)/snapshots/*.pickle
 	$(BIN)/python benchmarks/allocator_torch.py
 	$(BIN)/python benchmarks/large_files.py $(SAMPLES)

@@ -1,4 +1,4 @@
-"""What long runs cost to read, beside Python's bare `pickle.load` of the same events.
+"""How small captures are, and what long runs cost to read, beside Python's bare `pickle.load`.
 
 usage: large_files.py SAMPLES   (the folder of public samples, with `tools` beside it)
 """
@@ -6,17 +6,38 @@ usage: large_files.py SAMPLES   (the folder of public samples, with `tools` besi
 import sys
 from pathlib import Path
 
-from measure import COMMAND, bare_load, best_costs, cost_of, stretched
+from measure import BENCH, COMMAND, bare_load, best_costs, capture_of, cost_of, stretched
+
+
+def sizes(samples: Path) -> None:
+    for snapshot in sorted((samples / "snapshots").glob("*.pickle")):
+        if not snapshot.name.startswith("simulated-"):
+            capture = BENCH / snapshot.with_suffix(".vram").name
+            cost_of(COMMAND, "convert", snapshot, "-o", capture)
+            theirs, ours = snapshot.stat().st_size, capture.stat().st_size
+            print(f"{snapshot.name}: {theirs:,} bytes; its capture {ours:,}; 1/{theirs / ours:.0f}")
 
 
 def main(samples: Path) -> None:
     snapshot = samples / "snapshots" / "train-ctx128.pickle"
-    million, longest = (
-        stretched(samples.parent / "tools", snapshot, n) for n in (10**6, 15 * 10**6)
+    million, ten_million, longest = (
+        stretched(samples.parent / "tools", snapshot, n * 10**6) for n in (1, 10, 15)
     )
-    load, report = best_costs([bare_load(million), [COMMAND, "report", million]])
+    sizes(samples)
+    short, long = capture_of(million), capture_of(ten_million)
+    load, pickled, report, long_report, diff, long_diff = best_costs(
+        [
+            bare_load(million),
+            *([COMMAND, "report", path] for path in (million, short, long)),
+            *([COMMAND, "diff", path, path] for path in (short, long)),
+        ]
+    )
     print(f"pickle.load of a million events: {load}")
-    print(f"report of that pickle: {report}; {report.over(load)}")
+    print(f"report of that pickle: {pickled}; {pickled.over(load)}")
+    print(f"report of its capture: {report}; {report.over(load)}")
+    print(f"report at 10 million: {long_report}; {long_report.over(report)} of 1 million")
+    print(f"diff at 1 million: {diff}")
+    print(f"diff at 10 million: {long_diff}; {long_diff.over(diff)} of 1 million")
 
     size = longest.stat().st_size
     convert = cost_of(COMMAND, "convert", longest, "-o", longest.with_suffix(".vram"))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 COMMAND = os.environ.get("VRAMSCOPE_BIN") or str(Path(sys.executable).with_name("vramscope"))
+BENCH = Path(__file__).parents[1] / "target" / "bench"
 
 
 class Cost(NamedTuple):
@@ -44,10 +45,20 @@ def bare_load(path: Path) -> list[object]:
 
 def stretched(tools: Path, snapshot: Path, events: int) -> Path:
     """A snapshot of so many events, which is kept in target/bench."""
-    path = Path(__file__).parents[1] / "target" / "bench" / f"{snapshot.stem}-{events}.pickle"
+    path = BENCH / f"{snapshot.stem}-{events}.pickle"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(".draft")
         cost_of(sys.executable, tools / "stretch_snapshot.py", snapshot, events, draft)
         draft.rename(path)
     return path
+
+
+def capture_of(pickle: Path) -> Path:
+    capture = pickle.with_suffix(".vram")
+    cost_of(COMMAND, "convert", pickle, "-o", capture)
+    return capture
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
