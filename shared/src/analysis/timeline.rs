@@ -103,6 +103,26 @@ impl Analysis {
         })
     }
 
+    /// The time from the run's start until `device` first holds or reserves memory. `None` if it
+    /// never does, or if the source has only states.
+    pub fn idle_start(&self, device: &str) -> Option<Range<u64>> {
+        let device = self.capture.tables.find_device(device)?;
+        let Span { first, last } = self.run.span;
+        let is_used_by = |last: u32| {
+            let highs =
+                self.levels.highs(&self.capture, device, Span { first, last: Instant(last) });
+            highs.used.bytes > 0 || highs.reserved.bytes > 0
+        };
+        (self.points(device).is_none() && is_used_by(last.0)).then_some(())?;
+        let (mut low, mut high) = (first.0, last.0);
+        while low < high {
+            let middle = low.midpoint(high);
+            (low, high) = if is_used_by(middle) { (low, middle) } else { (middle + 1, high) };
+        }
+        let start = self.run.start_time;
+        Some(start..if low == first.0 { start } else { self.capture.time_at(Instant(low)) })
+    }
+
     /// The instants between the columns of `timeline`, and at both of its ends.
     pub fn edges(&self, timeline: &Timeline) -> Vec<Instant> {
         let starts = (0..timeline.columns.len()).map(|column| timeline.edge(column));

@@ -3,6 +3,7 @@
 use leptos::ev;
 use leptos::html::Input;
 use leptos::prelude::*;
+use vramscope_shared::report::printable;
 use web_sys::DragEvent;
 
 use super::capture::CaptureView;
@@ -46,6 +47,9 @@ pub fn App(library: Library, url_is_behind: ReadSignal<bool>) -> impl IntoView {
     let icon = icon.and_then(|link| link.get_attribute("href"));
     let run =
         move || library.main.opened.read().as_ref().map(|opened| words::run(&opened.report.source));
+    let command = move || {
+        Some(printable(&library.main.opened.read().as_ref()?.report.source.command.join(" ")))
+    };
     let first_read = move || {
         let name = library.main.loading.read().as_ref()?.entry.name.clone();
         let notice = view! { <p class="nothing">{format!("Reading {name}…")}</p> };
@@ -61,8 +65,9 @@ pub fn App(library: Library, url_is_behind: ReadSignal<bool>) -> impl IntoView {
                 </span>
                 {way_back}
                 {move || (!is_at_index.get()).then(|| view! { <FileChooser library /> })}
-                <span id="run" class="clip muted spacer" title=run>{run}</span>
+                <span id="run" class="clip muted spacer" title=command>{run}</span>
                 <Progress library />
+                <div id="file-tools" />
                 <button on:click=move |_| choose.run(())>"Open file…"</button>
                 <Keys selection=library.selection />
                 <input id="file" type="file" multiple hidden node_ref=input on:change=take_chosen />

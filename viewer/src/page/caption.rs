@@ -54,14 +54,14 @@ pub fn Caption(document: Document) -> impl IntoView {
         let request = format_bytes(oom.request_bytes);
         Some(view! {
             <p id="shortfall">
-                <strong>{format!("A request for {request} failed{}. ", asker.unwrap_or_default())}</strong>
-                {shortfall(oom)}
+                <strong>{words::unbroken(&format!("A request for {request} failed{}. ", asker.unwrap_or_default()))}</strong>
+                {words::unbroken(&shortfall(oom))}
             </p>
         })
     };
     let device = move || {
         let text = reading(document.sight.read().as_ref()?.moment.reading.as_ref()?);
-        Some(view! { <p id="reading" class="muted">{text}</p> })
+        Some(view! { <p id="reading" class="muted">{words::unbroken(&text)}</p> })
     };
     view! {
         <header>

@@ -11,10 +11,12 @@ use crate::present::words;
 
 #[component]
 pub fn Headline(document: Document) -> impl IntoView {
-    move || document.device.read().as_ref().map(headline)
+    // A verdict names the card itself.
+    let names_card = document.report.read_value().verdict.is_none();
+    move || document.device.read().as_ref().map(|device| headline(device, names_card))
 }
 
-fn headline(device: &DeviceReport) -> impl IntoView + use<> {
+fn headline(device: &DeviceReport, names_card: bool) -> impl IntoView + use<> {
     let peak = &device.peak;
     let phase =
         peak.phase.as_deref().map(|name| view! { " in " <strong>{printable(name)}</strong> });
@@ -45,7 +47,7 @@ fn headline(device: &DeviceReport) -> impl IntoView + use<> {
                     </span>
                     " peak on "
                     <strong>{printable(&device.id)}</strong>
-                    {device.name.as_deref().map(|name| format!(" ({})", printable(name)))}
+                    {device.name.as_deref().filter(|_| names_card).map(|name| format!(" ({})", printable(name)))}
                     {phase}
                 </h1>
                 {holder}

@@ -4,7 +4,7 @@ use leptos::ev;
 use leptos::html::Dialog;
 use leptos::prelude::*;
 use wasm_bindgen::JsCast;
-use web_sys::{Element, HtmlElement};
+use web_sys::{Element, HtmlElement, KeyboardEvent};
 
 use crate::present::selection::{Focus, Selection, View};
 
@@ -45,6 +45,14 @@ const KEYS: [(&str, &[(&str, &str)]); 5] = [
         &[("← → ↑ ↓", "Choose a frame or a block"), ("Enter, Esc", "Zoom to it, and back")],
     ),
 ];
+
+/// Where a key was pressed, if a view may take it: it is no shortcut, and no control there uses it.
+pub fn free_target(event: &KeyboardEvent) -> Option<Element> {
+    let target = event.target()?.dyn_into::<Element>().ok()?;
+    let is_taken = event.default_prevented()
+        || target.matches("input[type=search], select, dialog, dialog *") == Ok(true);
+    (!is_taken && !event.ctrl_key() && !event.meta_key() && !event.alt_key()).then_some(target)
+}
 
 #[component]
 pub fn Keys(selection: RwSignal<Selection>) -> impl IntoView {

@@ -10,7 +10,7 @@ use web_sys::{Element, HtmlElement, KeyboardEvent};
 use super::document::Document;
 use super::stack::stack_panel;
 use crate::present::selection::{Focus, View};
-use crate::present::words::{GroupName, exact};
+use crate::present::words::{GroupName, exact, sentence};
 use crate::questions::{PAGE_ROWS, Paging, ReportStack};
 
 /// Stands in a cell for a figure that the source does not know.
@@ -123,6 +123,15 @@ pub fn nothing(why: impl Into<String>) -> AnyView {
     view! { <p class="nothing">{why.into()}</p> }.into_any()
 }
 
+/// What to try, with the parts that the report puts in backticks as code.
+pub fn advice(finding: &Finding) -> AnyView {
+    let parts = finding.advice.split('`').enumerate().map(|(position, part)| match position % 2 {
+        0 => sentence(part).into_any(),
+        _ => view! { <code>{printable(part)}</code> }.into_any(),
+    });
+    parts.collect_view().into_any()
+}
+
 /// The findings of one kind, as they stand above their evidence.
 pub fn findings(document: Document, keep: impl Fn(&Finding) -> bool) -> AnyView {
     let report = document.report.get_value();
@@ -131,8 +140,8 @@ pub fn findings(document: Document, keep: impl Fn(&Finding) -> bool) -> AnyView 
             <div class="notice evidence">
                 <p>
                     <strong>{printable(&finding_title(finding))} ". "</strong>
-                    {printable(&finding.text)} " "
-                    <span class="muted">{printable(&finding.advice)}</span>
+                    {sentence(&finding.text)} " "
+                    <span class="muted">{advice(finding)}</span>
                 </p>
             </div>
         }

@@ -1,13 +1,17 @@
 //! What a reader must know before trusting the figures, in the report's words.
 
 use leptos::prelude::*;
-use vramscope_shared::report::{printable, words};
+use vramscope_shared::report::words;
 
 use super::document::Document;
+use crate::present::words::sentence;
 
 #[component]
 pub fn Notices(document: Document) -> impl IntoView {
-    let notices = words::notices(&document.report.read_value());
+    let report = document.report.get_value();
+    let mut notices = words::notices(&report);
+    // A verdict says that itself.
+    notices.retain(|(label, _)| *label != "Simulated" || report.verdict.is_none());
     let has_none = notices.is_empty();
     let notices = notices.into_iter().map(|(label, text)| {
         // The flag is the report's, and the page has none.
@@ -19,7 +23,7 @@ pub fn Notices(document: Document) -> impl IntoView {
         view! {
             <li class=format!("notice {}", label.to_lowercase())>
                 <strong>{label}</strong>
-                <p>{printable(&text)}</p>
+                <p>{sentence(&text)}</p>
             </li>
         }
     });

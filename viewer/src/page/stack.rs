@@ -48,7 +48,7 @@ pub fn stack_panel(
         <section class="panel" aria-labelledby="stack-title">
             <header>
                 <h2 id="stack-title">"Stack"</h2>
-                <span class="clip muted spacer">"innermost call first"</span>
+                <span class="aside muted spacer"><span>"innermost first"</span></span>
                 <CopyButton id="copy-stack" label="Copy" text=move || Some(stack.get()?.frames.iter().map(|frame| printable(frame) + "\n").collect()) />
                 <button id="unfold" class="small" on:click=move |_| unfolded.update(|all| *all = !*all)>
                     {move || if unfolded.get() { "Fold libraries" } else { "Show all" }}

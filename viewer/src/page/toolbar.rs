@@ -1,5 +1,6 @@
 //! The bar that holds the selection: view, device, instant and search.
 
+use leptos::portal::Portal;
 use leptos::prelude::*;
 use vramscope_shared::report::{DeviceReport, printable, words};
 use vramscope_shared::units::format_bytes;
@@ -24,20 +25,11 @@ pub fn Toolbar(document: Document) -> impl IntoView {
         }
     });
     let is_one_of = move |views: &[View]| views.contains(&chosen.get());
-    let warnings = words::notices(&document.report.read_value());
-    let warnings = warnings.iter().filter(|(label, _)| *label == "Warning").count();
     view! {
+        <FileTools document />
         <div class="toolbar">
             <nav class="tabs" aria-label="Views">{tabs.collect_view()}</nav>
             <span class="spacer" />
-            <a
-                id="warnings"
-                class="chip"
-                href=move || document.link(|selection| selection.view = View::Overview)
-                hidden=move || warnings == 0 || is_one_of(&[View::Overview, View::Diff, View::Ranks])
-            >
-                {words::counted(warnings, "warning")}
-            </a>
             {move || (!is_one_of(&[View::Ranks])).then(|| view! { <DeviceChooser document /> })}
             {move || is_one_of(&[View::Stacks, View::Heap]).then(|| view! { <FocusChooser document /> })}
             <input
@@ -51,9 +43,31 @@ pub fn Toolbar(document: Document) -> impl IntoView {
                     (selection.search, selection.row) = (event_target_value(&event), 0);
                 })
             />
-            <Downloads document />
         </div>
     }
+}
+
+/// What concerns the whole file goes beside its name in the top bar, which has room.
+#[component]
+fn FileTools(document: Document) -> impl IntoView {
+    let warnings = words::notices(&document.report.read_value());
+    let warnings = warnings.iter().filter(|(label, _)| *label == "Warning").count();
+    let has_its_own =
+        move || matches!(document.selection.read().view, View::Overview | View::Diff | View::Ranks);
+    let place = leptos::prelude::document().get_element_by_id("file-tools")?;
+    Some(view! {
+        <Portal mount=place>
+            <a
+                id="warnings"
+                class="chip"
+                href=move || document.link(|selection| selection.view = View::Overview)
+                hidden=move || warnings == 0 || has_its_own()
+            >
+                {words::counted(warnings, "warning")}
+            </a>
+            <Downloads document />
+        </Portal>
+    })
 }
 
 #[component]
@@ -63,8 +77,8 @@ fn DeviceChooser(document: Document) -> impl IntoView {
         let (id, size) = (device.id.clone(), format_bytes(device.peak.bytes()));
         let is_chosen = move || *document.device_id.read() == id;
         view! {
-            <option value=device.id.clone() prop:selected=is_chosen>
-                {format!("{} · {size}", printable(&device.id))}
+            <option value=device.id.clone() title=format!("Peak {size}") prop:selected=is_chosen>
+                {printable(&device.id)}
             </option>
         }
     });
@@ -80,7 +94,7 @@ fn FocusChooser(document: Document) -> impl IntoView {
         let (device, chosen) = (document.device.read(), document.focus.get());
         let mut choices = choices(device.as_ref()?);
         if choices.iter().all(|(focus, _)| *focus != chosen) {
-            choices.insert(0, (chosen.clone(), "As on the timeline".to_owned()));
+            choices.insert(0, (chosen.clone(), "Chosen instant".to_owned()));
         }
         let option = |(focus, label): (Focus, String)| {
             view! { <option value=focus.to_text() prop:selected={focus == chosen}>{label}</option> }
@@ -96,7 +110,7 @@ fn FocusChooser(document: Document) -> impl IntoView {
 fn choices(device: &DeviceReport) -> Vec<(Focus, String)> {
     let mut choices = vec![(Focus::Peak, "At the peak".to_owned())];
     if device.reserved_peak.is_some() {
-        choices.push((Focus::ReservedPeak, "At the reserved peak".to_owned()));
+        choices.push((Focus::ReservedPeak, "Reserved peak".to_owned()));
     }
     choices.extend((0..device.ooms.len()).map(|position| {
         let number = (device.ooms.len() > 1).then(|| format!(" {}", position + 1));

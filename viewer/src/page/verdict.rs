@@ -34,8 +34,8 @@ pub fn VerdictBanner(document: Document) -> impl IntoView {
     Some(view! {
         <section id="verdict" class=tone aria-label="Verdict">
             <div>
-                <h2>{verdict.label()} ": " {verdict.answer(printable, place)}</h2>
-                <p>{facts.into_iter().flatten().collect::<Vec<_>>().join(" ")}</p>
+                <h2>{verdict.label()} ": " {words::unbroken(&verdict.answer(printable, place))}</h2>
+                <p>{words::unbroken(&facts.into_iter().flatten().collect::<Vec<_>>().join(" "))}</p>
                 <ul>{doubts.collect_view()}</ul>
             </div>
             {show}

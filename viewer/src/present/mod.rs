@@ -11,15 +11,24 @@ pub mod zoom;
 
 /// How many `--phase-N` colours the style sheet has.
 const PHASE_COLOURS: usize = 7;
+/// And how many `--layer-N`.
+const LAYER_COLOURS: usize = 8;
 
 /// The CSS variable with the colour of the phase at `position` in the report.
 pub fn phase_colour(position: usize) -> String {
     format!("--phase-{}", position % PHASE_COLOURS)
 }
 
-/// The CSS variable with the colour of a category; `None` is the unknown one.
-pub fn category_colour(category: Option<&str>) -> String {
+/// The CSS variable with the colour of a category; `None` is the unknown one. One that has no colour
+/// of its own gets that of its `rank` by weight.
+pub fn category_colour(category: Option<&str>, rank: usize) -> String {
     let known = vramscope_shared::model::Category::ALL.map(|category| category.name());
-    let name = category.filter(|name| known.contains(name)).unwrap_or("unknown");
-    format!("--{}", name.replace(' ', "-"))
+    match category {
+        None => "--unknown".to_owned(),
+        Some(name) if known.contains(&name) => format!("--{}", name.replace(' ', "-")),
+        // llama.cpp's.
+        Some("buffers") => "--parameter".to_owned(),
+        Some("scratch") => "--activation".to_owned(),
+        Some(_) => format!("--layer-{}", rank % LAYER_COLOURS),
+    }
 }

@@ -102,6 +102,9 @@ fn numbers(text: &str) -> Vec<u64> {
     text.split('-').map(|part| part.parse().ok()).collect::<Option<_>>().unwrap_or_default()
 }
 
+/// The zoom of Steps, and the chosen rows of Origins and Releases.
+const OPTIONS_OF_ONE_FILE: [&str; 3] = ["steps", "origin", "release"];
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
     pub view: View,
@@ -169,9 +172,10 @@ impl Selection {
         place(self) != place(other) || (other.file.is_some() && self.file != other.file)
     }
 
-    /// For another file, in which this one's instants mean nothing.
+    /// For another file, in which this one's instants and rows mean nothing.
     pub fn for_file(&self, file: &str) -> Self {
-        let Self { view, before, search, options, .. } = self.clone();
+        let Self { view, before, search, mut options, .. } = self.clone();
+        options.retain(|key, _| !OPTIONS_OF_ONE_FILE.contains(&key.as_str()));
         Self { view, file: Some(file.to_owned()), before, search, options, ..Self::default() }
     }
 }
@@ -179,6 +183,12 @@ impl Selection {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn another_file_keeps_the_preferences_and_no_place() {
+        let now = Selection::from_fragment("#view=steps&at=end&steps=1-9&origin=3&stack=tag");
+        assert_eq!(now.for_file("b").to_fragment(), "#view=steps&file=b&stack=tag");
+    }
 
     #[test]
     fn a_selection_survives_the_url() {

@@ -15,21 +15,66 @@ pub fn exact(bytes: u64) -> String {
     format!("{} bytes", number(bytes))
 }
 
+/// `text` with each figure tied to its unit, so that no line breaks between them.
+pub fn unbroken(text: &str) -> String {
+    const UNITS: [&str; 15] = [
+        "B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB", "µs", "ms", "s", "min", "h", "W", "MHz",
+        "°C",
+    ];
+    let mut words = text.split(' ');
+    let mut tied = words.next().unwrap_or_default().to_owned();
+    for word in words {
+        let is_unit = UNITS.contains(&word.trim_end_matches(['.', ',', ':', ';', ')']));
+        let follows_figure = tied.ends_with(|it: char| it.is_ascii_digit());
+        tied.push(if is_unit && follows_figure { '\u{a0}' } else { ' ' });
+        tied.push_str(word);
+    }
+    tied
+}
+
+/// A sentence of the report, ready to show.
+pub fn sentence(text: &str) -> String {
+    unbroken(&printable(text))
+}
+
+/// The name by which a user knows a [`Source::kind`].
+pub fn kind_of_file(kind: &str) -> &str {
+    match kind {
+        "snapshot" => "PyTorch snapshot",
+        "trace" => "PyTorch profiler trace",
+        "mmgp" => "mmgp report",
+        "memtrace" => "llama.cpp memtrace log",
+        "step_probe" => "step probe log",
+        "report" => "JSON report",
+        other => other,
+    }
+}
+
+/// A command without the folders of its paths, which are alike from run to run and take much room.
+pub fn brief(command: &[String]) -> String {
+    let is_absolute = |word: &str| word.starts_with(['/', '~']) || word.get(1..3) == Some(":\\");
+    let words = command.iter().map(|word| match word.rsplit_once(['/', '\\']) {
+        Some((_, name)) if is_absolute(word) && !name.is_empty() => name,
+        _ => word,
+    });
+    printable(&words.collect::<Vec<_>>().join(" "))
+}
+
 /// What was run, with what, and for how long.
 pub fn run(source: &Source) -> String {
     let what = match source.kind.as_str() {
-        _ if !source.command.is_empty() => Some(source.command.join(" ")),
+        _ if !source.command.is_empty() => Some(brief(&source.command)),
         "capture" => None,
-        "snapshot" => Some("PyTorch snapshot".to_owned()),
-        kind => Some(kind.to_owned()),
+        kind => Some(printable(kind_of_file(kind))),
     };
     let parts = [
+        source.simulated.then(|| "dry run".to_owned()),
         what,
         source.rank.map(|rank| format!("rank {rank}")),
-        source.libraries.get("torch").map(|version| format!("torch {version}")),
+        source.libraries.get("torch").map(|version| format!("torch {}", printable(version))),
         source.duration_s.filter(|&seconds| seconds > 0.0).map(format_seconds),
     ];
-    printable(&parts.into_iter().flatten().collect::<Vec<_>>().join(" · "))
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }
 
 /// A point on the timeline, finely enough to tell it from the next column's.
@@ -164,6 +209,12 @@ pub fn why_no_stack(group: &Group) -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_figure_keeps_its_unit() {
+        let tied = unbroken("free 102 MiB: 3 steps in 4 s, plan B at 97 W.");
+        assert_eq!(tied.replace('\u{a0}', "_"), "free 102_MiB: 3 steps in 4_s, plan B at 97_W.");
+    }
 
     #[test]
     fn a_place_drops_folders_and_spells_out_control_characters() {

@@ -31,6 +31,13 @@ pub fn around(run: Range, range: Range) -> Option<Range> {
     zoom(run, Some(range), 1.1, 0.5)
 }
 
+/// `run` from just before `first_use`, if over a tenth of it goes by before that, as in `import torch`.
+pub fn without_idle_start((first, last): Range, first_use: u64) -> Range {
+    let margin = (last.saturating_sub(first_use) / 50).max(NARROWEST as u64);
+    let start = first_use.min(last).saturating_sub(margin);
+    (if start.saturating_sub(first) > (last - first) / 10 { start } else { first }, last)
+}
+
 fn fit((first, last): Range, start: f64, length: f64) -> Option<Range> {
     let length = length.round() as u64;
     (length < last - first).then(|| {
@@ -59,6 +66,14 @@ mod tests {
         assert_eq!(part(RUN, 1.0, 1.0), Some((1980, 2000)));
         assert_eq!(around(RUN, (1100, 1300)), Some((1090, 1310)));
         assert_eq!(around(RUN, RUN), None);
+    }
+
+    #[test]
+    fn only_a_long_idle_start_is_left_out() {
+        assert_eq!(without_idle_start((0, 20_000), 10_000), (9_800, 20_000));
+        assert_eq!(without_idle_start(RUN, 1100), RUN);
+        assert_eq!(without_idle_start(RUN, 2000), (1980, 2000));
+        assert_eq!(without_idle_start((5, 5), 5), (5, 5));
     }
 
     #[test]

@@ -78,7 +78,7 @@ impl Question for WholeRun {
         let capture = session.analysis.capture();
         let ooms = session.device(&self.device)?.ooms.iter().take(MOST_OOMS);
         Some(Curve {
-            timeline: session.analysis.timeline(&self.device, None, COLUMNS)?,
+            timeline: session.timeline(&self.device, None, COLUMNS)?.0,
             marked_time: self.marked.map(|it| capture.time_at(it.min(capture.end()))),
             oom_times: ooms.map(|oom| session.time_of(&oom.moment)).collect(),
         })

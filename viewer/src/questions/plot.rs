@@ -39,6 +39,10 @@ pub struct Plot {
     pub layers: Vec<Layer>,
     pub marks: Vec<Mark>,
     pub peak_time: u64,
+    /// From the end of the device's first step to the end of its last.
+    pub steps: Option<(u64, u64)>,
+    /// A stretch in which the device was empty is left out before the timeline.
+    pub starts_late: bool,
     /// The file is a JSON report.
     pub is_report: bool,
 }
@@ -71,7 +75,7 @@ impl Question for PlotOf {
             session.last_split = Some((split.clone(), layering));
         }
         let (analysis, device) = (&session.analysis, session.device(&split.device)?);
-        let timeline = analysis.timeline(&split.device, range, columns)?;
+        let (timeline, starts_late) = session.timeline(&split.device, range, columns)?;
         let layering = session.last_split.as_ref()?.1.as_ref();
         Some(Plot {
             split,
@@ -79,6 +83,8 @@ impl Question for PlotOf {
             layers: layering.map(|it| analysis.layers(it, &timeline)).unwrap_or_default(),
             marks: marks(session, device, &timeline),
             peak_time: session.time_of(&device.peak),
+            steps: steps(session, device),
+            starts_late,
             is_report: matches!(
                 analysis.capture().markers.first(),
                 Some((_, Marker::Report { .. }))
@@ -88,10 +94,19 @@ impl Question for PlotOf {
     }
 }
 
+fn ticks(seconds: Option<f64>) -> Option<u64> {
+    seconds.map(|seconds| (seconds * 1e6).round() as u64)
+}
+
+fn steps(session: &Session, device: &DeviceReport) -> Option<(u64, u64)> {
+    let own = session.report.steps.iter().filter(|step| step.device == device.id);
+    let mut ends = own.filter_map(|step| ticks(step.time_s));
+    ends.next().zip(ends.next_back()).filter(|(first, last)| first < last)
+}
+
 fn marks(session: &Session, device: &DeviceReport, timeline: &Timeline) -> Vec<Mark> {
     let (start, end) = timeline.range;
     let spacing = ((end - start) / timeline.columns.len() as u64).saturating_mul(MARK_SPACING);
-    let ticks = |seconds: Option<f64>| seconds.map(|seconds| (seconds * 1e6).round() as u64);
     let mut marks: Vec<Mark> = Vec::new();
     let mut add = |kind, time: Option<u64>, text: &dyn Fn() -> String| {
         let is_crowded =

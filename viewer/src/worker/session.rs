@@ -2,9 +2,10 @@
 
 use std::io::BufRead;
 
-use vramscope_shared::analysis::{Analysis, Baseline, Options};
+use vramscope_shared::analysis::{Analysis, Baseline, Options, Timeline};
 use vramscope_shared::report::{DeviceReport, Moment, Report, Search, Stacks};
 
+use crate::present::zoom;
 use crate::protocol::{Focus, Reply, Request, Sight, Stack};
 
 pub struct Session {
@@ -30,6 +31,23 @@ impl Session {
             last_split: None,
             stacks: None,
         })
+    }
+
+    /// Its run begins shortly before the device is first used, where that saves room. The flag says
+    /// whether it does.
+    pub fn timeline(
+        &self,
+        device: &str,
+        range: Option<(u64, u64)>,
+        columns: usize,
+    ) -> Option<(Timeline, bool)> {
+        let whole = self.analysis.timeline(device, Some((0, 0)), 1)?.run;
+        let first_oom = self.device(device)?.ooms.first().map(|oom| self.time_of(&oom.moment));
+        let first_use = self.analysis.idle_start(device).map_or(whole.0, |idle| idle.end);
+        let run = zoom::without_idle_start(whole, first_use.min(first_oom.unwrap_or(u64::MAX)));
+        let (start, end) = range.unwrap_or(run);
+        let timeline = self.analysis.timeline(device, Some((start.max(run.0), end)), columns)?;
+        Some((Timeline { run, ..timeline }, run != whole))
     }
 
     /// The report's figures, without its long lists.

@@ -81,9 +81,9 @@ fn row(runs: &[SiteRun], position: usize, picked: RwSignal<Vec<usize>>) -> AnyVi
         _ if !run.command.is_empty() => printable(&run.command.join(" ")),
         "capture" if run.redacted => "redacted".to_owned(),
         "capture" => "unknown".to_owned(),
-        kind => printable(&format!("imported {kind}")),
+        kind => printable(words::kind_of_file(kind)),
     };
-    let brief = if run.command.is_empty() { command.clone() } else { brief(&run.command) };
+    let brief = if run.command.is_empty() { command.clone() } else { words::brief(&run.command) };
     let findings = run.findings.iter().map(|finding| {
         let class = if finding.kind == "oom" { "flag danger" } else { "flag warning" };
         flag(class, &finding.title, &finding.text)
@@ -106,16 +106,6 @@ fn row(runs: &[SiteRun], position: usize, picked: RwSignal<Vec<usize>>) -> AnyVi
         </tr>
     }
     .into_any()
-}
-
-/// Without the folders of its paths, which are alike from run to run and would fill the column.
-fn brief(command: &[String]) -> String {
-    let is_absolute = |word: &str| word.starts_with(['/', '~']) || word.get(1..3) == Some(":\\");
-    let words = command.iter().map(|word| match word.rsplit_once(['/', '\\']) {
-        Some((_, name)) if is_absolute(word) && !name.is_empty() => name,
-        _ => word,
-    });
-    printable(&words.collect::<Vec<_>>().join(" "))
 }
 
 fn flag(class: &'static str, title: &str, text: &str) -> AnyView {

@@ -2,11 +2,11 @@
 
 use leptos::prelude::*;
 use vramscope_shared::analysis::TimelineColumn;
-use wasm_bindgen::JsCast;
 use web_sys::{Element, KeyboardEvent, PointerEvent, WheelEvent};
 
 use super::scale::Scale;
 use super::scene::Scene;
+use crate::page::keys;
 use crate::present::zoom;
 use crate::protocol::Focus;
 use crate::questions::{Mark, MarkKind, Plot};
@@ -66,12 +66,7 @@ impl Scene {
 
     /// The keys work wherever the keyboard's focus is, unless something there has a use for them.
     pub fn key(self, event: &KeyboardEvent) -> Option<()> {
-        let target = event.target()?.dyn_into::<Element>().ok()?;
-        let is_taken = event.default_prevented()
-            || target.matches("input[type=search], select, dialog, dialog *") == Ok(true);
-        if is_taken || event.ctrl_key() || event.meta_key() || event.alt_key() {
-            return None;
-        }
+        let target = keys::free_target(event)?;
         match event.key().as_str() {
             "ArrowLeft" => self.step(false, STEP, event.shift_key()),
             "ArrowRight" => self.step(true, STEP, event.shift_key()),

@@ -13,14 +13,12 @@ use crate::questions::{MarkKind, Plot};
 /// The CSS variable with a layer's colour.
 pub fn colour(layer: &LayerName, by: StackBy) -> String {
     match layer {
-        LayerName::Named { name, .. }
-            if by == StackBy::Category && category_colour(Some(name)) != category_colour(None) =>
-        {
-            category_colour(Some(name))
+        LayerName::Named { name, rank } if by == StackBy::Category => {
+            category_colour(Some(name), *rank)
         }
         LayerName::Named { rank, .. } => format!("--layer-{rank}"),
         LayerName::Others(_) => "--layer-others".to_owned(),
-        LayerName::Unnamed => category_colour(None),
+        LayerName::Unnamed => category_colour(None, 0),
         LayerName::Unmatched => "--layer-unmatched".to_owned(),
     }
 }
@@ -57,6 +55,7 @@ pub fn Legend(scene: Scene) -> impl IntoView {
         let keys = scene.with_whole(|plot| {
             let has = |kind| plot.marks.iter().any(|mark| mark.kind == kind);
             Some([
+                (plot.starts_late, "unmarked idle", "Idle start left out"),
                 (plot.timeline.only_states, "state", level),
                 (has(MarkKind::Step), "step", "Step"),
                 (has(MarkKind::Load), "load", "Load"),

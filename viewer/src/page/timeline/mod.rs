@@ -161,6 +161,13 @@ fn Bar(scene: Scene) -> impl IntoView {
         Focus::Outlived { times, .. } => Some(times),
         _ => None,
     };
+    // Offered where setting up has squeezed them into less than half of the run.
+    let steps = move || {
+        scene.with_whole(|plot| {
+            let (first, last) = plot.timeline.run;
+            plot.steps.filter(|(start, end)| end - start < (last - first) / 2)
+        })
+    };
     let is_whole = move || scene.zoom.get().is_none();
     view! {
         <div class="timeline-bar">
@@ -173,6 +180,14 @@ fn Bar(scene: Scene) -> impl IntoView {
                 on:click=move |_| _ = scene.change_zoom(|run, _| zoom::around(run, dragged()?))
             >
                 "Zoom to the range"
+            </button>
+            <button
+                id="zoom-to-steps"
+                title="Those after the first"
+                hidden=move || !is_whole() || dragged().is_some() || steps().is_none()
+                on:click=move |_| _ = steps().and_then(|steps| scene.change_zoom(|run, _| zoom::around(run, steps)))
+            >
+                "Zoom to the steps"
             </button>
             <div class="joined" role="group" aria-label="Zoom">
                 <button id="zoom-in" aria-label="Zoom in" title="Zoom in (+)" on:click=move |_| _ = scene.zoom_at_focus(0.5)>"+"</button>

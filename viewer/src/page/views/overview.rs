@@ -8,6 +8,7 @@ use vramscope_shared::units::format_bytes;
 
 use crate::page::document::Document;
 use crate::page::headline::Headline;
+use crate::page::listing;
 use crate::page::notices::Notices;
 use crate::page::verdict::VerdictBanner;
 use crate::present::evidence;
@@ -27,7 +28,7 @@ pub fn view(document: Document) -> impl IntoView {
         Some(view! {
             <div class="columns">
                 <div>{findings(document)}{phases(document, &device)}</div>
-                <div>{splits(document, &device)}{lines(document, &device)}</div>
+                <div>{categories(document, &device)}{lines(document, &device)}{card(&device)}</div>
             </div>
         })
     };
@@ -72,23 +73,29 @@ fn finding_item(document: Document, report: &Report, finding: &Finding) -> AnyVi
                 <h3>{printable(&said::finding_title(finding))}</h3>
                 <a href=selection.to_fragment()>{label} " →"</a>
             </div>
-            <p>{printable(&finding.text)}</p>
-            <p class="muted"><strong>"Try: "</strong>{printable(&finding.advice)}</p>
+            <p>{words::sentence(&finding.text)}</p>
+            <p class="muted"><strong>"Try: "</strong>{listing::advice(finding)}</p>
         </li>
     }
     .into_any()
 }
 
-fn splits(document: Document, device: &DeviceReport) -> AnyView {
+fn categories(document: Document, device: &DeviceReport) -> AnyView {
     let peak = &device.peak;
-    let categories = peak.categories.iter().map(|it| {
+    let categories = peak.categories.iter().enumerate().map(|(rank, it)| {
         let name = it.name.as_deref();
-        (printable(name.unwrap_or(said::UNKNOWN)), it.bytes, category_colour(name))
+        (printable(name.unwrap_or(said::UNKNOWN)), it.bytes, category_colour(name, rank))
     });
     let by_category = match categories.collect::<Vec<Part>>() {
+        _ if peak.bytes() == 0 => nothing("Nothing was allocated on this device."),
         parts if parts.is_empty() => nothing("This file does not say what the memory is for."),
         parts => bar("categories", &parts, Some(document)),
     };
+    panel("The peak by category", said::total(peak), by_category)
+}
+
+fn card(device: &DeviceReport) -> Option<AnyView> {
+    let peak = &device.peak;
     let reading = peak.reading.as_ref().and_then(|reading| {
         let parts = [
             ("reserved", reading.reserved_bytes?, "--accent"),
@@ -104,19 +111,14 @@ fn splits(document: Document, device: &DeviceReport) -> AnyView {
         (Some((total, parts)), _) => {
             (format!("{} in all", format_bytes(total)), bar("card", &parts, None))
         }
-        (None, Some(partial)) => {
-            (String::new(), view! { <p class="why">{said::reading(partial)}</p> }.into_any())
-        }
-        (None, None) if device.id == "cpu" => {
-            return panel("The peak by category", said::total(peak), by_category);
-        }
+        (None, Some(partial)) => (
+            String::new(),
+            view! { <p class="why">{words::unbroken(&said::reading(partial))}</p> }.into_any(),
+        ),
+        (None, None) if device.id == "cpu" => return None,
         (None, None) => (String::new(), nothing("This file has no reading from the driver.")),
     };
-    (
-        panel("The peak by category", said::total(peak), by_category),
-        panel("The card, near the peak", total, card),
-    )
-        .into_any()
+    Some(panel("The card, near the peak", total, card))
 }
 
 /// With a document, each part is a link to its groups.

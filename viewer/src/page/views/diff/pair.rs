@@ -13,6 +13,7 @@ use super::tables::{self, nothing};
 use crate::page::document::Document;
 use crate::page::flame::FlameGraph;
 use crate::present::selection::Focus;
+use crate::present::words::unbroken;
 use crate::questions::{Compare, LendReport, SetBaseline, WholeRun};
 
 const TREE: &str = "diff-by";
@@ -138,8 +139,8 @@ fn headline(document: Document, contrast: &Contrast) -> AnyView {
             {signed(peak.peak_change_bytes)}
         </strong>
         <div class="spacer sentences">
-            <h1 id="diff-answer">{contrast.device.answer(printable)}</h1>
-            <p class="muted">{peak.remarks(printable).join(" ")}{others.collect_view()}</p>
+            <h1 id="diff-answer">{unbroken(&contrast.device.answer(printable))}</h1>
+            <p class="muted">{unbroken(&peak.remarks(printable).join(" "))}{others.collect_view()}</p>
         </div>
     }
     .into_any()

@@ -94,13 +94,11 @@ impl Scene<'_> {
             if length >= 3.0 {
                 fill(stretch.start..stretch.start + 1.0 / ratio, &panel);
             }
-            let widest = layout.pieces(stretch).reduce(|a, b| if b.2 > a.2 { b } else { a });
-            if let Some((left, top, width)) =
-                widest.filter(|it| it.2 >= NARROWEST_LABELLED_PX && in_sight(it))
-            {
+            let roomy = layout.pieces(stretch).filter(|it| it.2 >= NARROWEST_LABELLED_PX);
+            for (position, piece) in roomy.enumerate().filter(|(_, it)| in_sight(it)) {
                 let is_quiet = std::ptr::eq(colour, &faded);
                 pen.set_fill_style_str(if is_quiet { &muted } else { &text });
-                self.label(&pen, span, (left, top, width));
+                self.label(&pen, span, piece, position > 0);
             }
         }
 
@@ -130,14 +128,15 @@ impl Scene<'_> {
         }
     }
 
-    /// The size and the name, as far as they fit.
+    /// The size and the name, as far as they fit. Dots lead those of a block that began further up.
     fn label(
         &self,
         pen: &CanvasRenderingContext2d,
         span: &HeapSpan,
         (left, top, width): (f64, f64, f64),
+        is_continued: bool,
     ) {
-        let size = format_bytes(span.bytes);
+        let size = format!("{}{}", if is_continued { "… " } else { "" }, format_bytes(span.bytes));
         let name = if span.usage == SpanUse::Free {
             Some("free".to_owned())
         } else {

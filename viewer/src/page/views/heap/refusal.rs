@@ -39,7 +39,7 @@ pub fn view(document: Document) -> Option<AnyView> {
     );
     let panel = view! {
         <section id="refusal" class="panel">
-            <div><h2>{title}</h2><p>{shortfall(&oom)}</p></div>
+            <div><h2>{words::unbroken(&title)}</h2><p>{words::unbroken(&shortfall(&oom))}</p></div>
             <dl>{bars.collect_view()}</dl>
         </section>
     };

@@ -22,7 +22,7 @@ pub fn panel(document: Document, chosen: ChosenRelease, group_row: RwSignal<usiz
     let opening = format!("{} was released, but ", release.name);
     let finding = document.report.get_value().findings.iter().find_map(|it| {
         let is_of_it = it.kind == "release_held" && it.text.starts_with(&opening);
-        (is_of_it && release.held_bytes > 0).then(|| printable(&it.advice))
+        (is_of_it && release.held_bytes > 0).then(|| listing::advice(it))
     });
     let facts = facts(&release).into_iter();
     let facts = facts.map(|(label, value)| view! { <dt>{label}</dt><dd>{value}</dd> });

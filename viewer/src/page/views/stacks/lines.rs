@@ -50,8 +50,8 @@ fn name(sight: &Sight, row: usize) -> Option<GroupName> {
 pub fn group(sight: &Sight, row: usize) -> Option<AnyView> {
     let (group, GroupName { title, labels, place }) =
         (sight.moment.groups.get(row)?, name(sight, row)?);
-    let rest =
-        labels.into_iter().chain([place]).collect::<Vec<_>>().join(" · ").replace("· →", "→");
+    let rest = labels.into_iter().chain([place]).filter(|it| !it.is_empty());
+    let rest = rest.collect::<Vec<_>>().join(" · ").replace("· →", "→");
     let whole = format!("{title} · {rest}");
     let cells = view! {
         {size(group.bytes)}

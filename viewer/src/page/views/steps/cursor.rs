@@ -10,12 +10,14 @@ use vramscope_shared::units::format_seconds;
 use web_sys::KeyboardEvent;
 
 use crate::page::document::Document;
-use crate::page::listing;
+use crate::page::{keys, listing};
 use crate::present::lanes::step_near;
 use crate::protocol::Focus;
 
 /// Not the Timeline's own range, which a step sets to itself on the way there.
 pub const ZOOM_OPTION: &str = "steps";
+/// Its value for every step. With none, a slow first step is left out.
+pub const ALL: &str = "all";
 /// In ticks.
 const NARROWEST: u64 = 2;
 
@@ -40,7 +42,13 @@ pub struct Reading {
 impl Cursor {
     pub fn new(document: Document, chart: ReadSignal<Option<Arc<StepChart>>>) -> Self {
         let (hovered, chosen) = (RwSignal::new(None), RwSignal::new(None));
-        Effect::new(move || chosen.set(document.sight.read().as_ref().map(|sight| sight.time)));
+        // The selection is ahead of the worker's answer while a key is held.
+        Effect::new(move || {
+            chosen.set(match document.focus.get() {
+                Focus::Instant { time, .. } => Some(time),
+                _ => document.sight.read().as_ref().map(|sight| sight.time),
+            });
+        });
         let reading = Memo::new(move |_| {
             let Some(chart) = chart.get() else {
                 return Reading::default();
@@ -111,7 +119,7 @@ impl Cursor {
 
     pub fn zoom_to(self, (start, end): (u64, u64)) {
         let is_whole = self.chart.get().is_none_or(|it| start <= it.whole.0 && end >= it.whole.1);
-        let range = if is_whole { String::new() } else { format!("{start}-{end}") };
+        let range = if is_whole { ALL.to_owned() } else { format!("{start}-{end}") };
         self.document.set_option(ZOOM_OPTION, &range);
     }
 
@@ -132,13 +140,15 @@ impl Cursor {
         self.zoom_to((start, start + length));
     }
 
+    /// The keys work wherever the keyboard's focus is, unless something there has a use for them.
     pub fn on_key(self, event: KeyboardEvent) {
         let Some(chart) = self.chart.get() else {
             return;
         };
-        if event.ctrl_key() || event.meta_key() || event.alt_key() {
+        let Some(target) = keys::free_target(&event) else {
             return;
-        }
+        };
+        let is_on_lanes = target.matches("#lanes, body") == Ok(true);
         let (start, end) = chart.range;
         let (middle, length) = (start.midpoint(end), end - start);
         let stops: Vec<u64> = match chart.steps.is_empty() {
@@ -146,13 +156,13 @@ impl Cursor {
             false => chart.steps.iter().map(|it| it.end).collect(),
         };
         let now = self.chosen_step().map(|it| it.end).or(self.chosen.get()).unwrap_or(0);
-        let go = |stop: Option<&u64>| stop.iter().for_each(|&&it| self.chosen.set(Some(it)));
+        let go = |stop: Option<&u64>| stop.iter().for_each(|&&it| self.choose(it));
         match event.key().as_str() {
             "ArrowLeft" => go(stops.iter().rfind(|&&it| it < now)),
             "ArrowRight" => go(stops.iter().find(|&&it| it > now)),
-            "Home" => go(stops.first()),
-            "End" => go(stops.last()),
-            "Enter" => _ = self.go_to_timeline(),
+            "Home" if is_on_lanes => go(stops.first()),
+            "End" if is_on_lanes => go(stops.last()),
+            "Enter" if is_on_lanes => _ = self.go_to_timeline(),
             "+" | "=" => self.zoom_by(0.5),
             "-" => self.zoom_by(2.0),
             "0" => self.zoom_to(chart.whole),

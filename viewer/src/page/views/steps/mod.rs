@@ -17,8 +17,10 @@ use crate::questions::Steps;
 pub fn view(document: Document) -> impl IntoView {
     let zoom = document.option(cursor::ZOOM_OPTION);
     let chart = document.answer(move || {
-        let range =
-            zoom.read().split_once('-').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
+        let range = match zoom.get().as_str() {
+            cursor::ALL => Some((0, u64::MAX)),
+            text => text.split_once('-').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok())),
+        };
         Some(Steps { device: document.device_id.get(), range })
     });
     let cursor = Cursor::new(document, chart);
@@ -46,6 +48,13 @@ fn panel(cursor: Cursor) -> AnyView {
     };
     let settled = move || after_warm_up(&*cursor.chart.get()?);
     let caveat = move || caveat(&cursor.document.report.read_value().source, &*cursor.chart.get()?);
+    let zoom = cursor.document.option(cursor::ZOOM_OPTION);
+    let hint = move || match cursor.chart.get() {
+        Some(chart) if zoom.read().is_empty() && chart.range != chart.whole => {
+            "The slow first step is left out; All shows it"
+        }
+        _ => "Click to choose a step · drag to zoom",
+    };
     view! {
         <section class="panel step-chart" aria-labelledby="step-title">
             <header>
@@ -78,7 +87,7 @@ fn panel(cursor: Cursor) -> AnyView {
             {plot::view(cursor)}
             <footer class="muted">
                 <span class="clip spacer" title=caveat>{caveat}</span>
-                "Click to choose a step · drag to zoom"
+                <span id="steps-hint">{hint}</span>
             </footer>
         </section>
     }

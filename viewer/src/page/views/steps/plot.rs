@@ -19,6 +19,8 @@ const MOST_RUNS: usize = 400;
 
 pub fn view(cursor: Cursor) -> AnyView {
     let (surface, pressed) = (NodeRef::<Div>::new(), RwSignal::new(None::<u64>));
+    let keys = window_event_listener(leptos::ev::keydown, move |event| cursor.on_key(event));
+    on_cleanup(move || keys.remove());
     let time_at = move |event: &PointerEvent| {
         let (frame, (start, end)) =
             (surface.get()?.get_bounding_client_rect(), cursor.chart.get()?.range);
@@ -61,7 +63,7 @@ pub fn view(cursor: Cursor) -> AnyView {
     };
     view! {
         <div class="scrolls">
-            <div id="lanes" class="lanes" tabindex="0" role="group" aria-label="Steps over time; arrows choose one" on:keydown=move |event| cursor.on_key(event)>
+            <div id="lanes" class="lanes" tabindex="0" role="group" aria-label="Steps over time; arrows choose one">
                 {rows}
                 <div
                     id="step-surface"
