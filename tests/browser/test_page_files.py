@@ -20,10 +20,13 @@ def one_block(write_snapshot, mib, name):
 def test_the_empty_page_explains_itself_and_opens_the_example(page, report_of):
     assert "vramscope record -- python train.py" in page.text(".welcome")
     page.click("#example")
-    (device,) = report_of(ROOT / "viewer" / "assets" / "example.vram")["devices"]
+    device = report_of(ROOT / "viewer" / "assets" / "example.vram")["devices"][0]
     assert page.bytes("#peak") == device["peak_requested_bytes"]
-    page.show("timeline")
-    assert "train_transformer.py" in page.text(".frame.own")
+    assert page.each(".finding", "it.dataset.kind") == ["leak", "release_held"]
+    for view in ("heap", "origins", "releases", "steps", "stacks", "timeline"):
+        page.show(view)
+        assert page.all(".nothing") == [], view
+    assert "finetune.py" in page.text(".frame.own")
 
 
 def test_the_example_names_no_machine(report_of):
@@ -56,7 +59,8 @@ def test_a_dropped_file_causes_no_request(page, bare_url, write_snapshot):
     requests = "return performance.getEntriesByType('resource').map(entry => entry.name)"
     page.drop(one_block(write_snapshot, 1, "a.pickle"))
     assert page.bytes("#peak") == MIB
-    made = {url.removeprefix(bare_url) for url in page.browser.execute_script(requests)}
+    # The list of files is asked for with the time, to get past caches.
+    made = {it.removeprefix(bare_url).split("?")[0] for it in page.browser.execute_script(requests)}
     own = {"viewer.css", "viewer.js", "boot.js", "viewer.wasm", "icon.svg", "captures.json"}
     assert {url for url in made if not url.startswith("blob:")} == own
 
@@ -124,7 +128,7 @@ def test_a_cut_capture_opens_with_a_warning(page, recorded, report_of, tmp_path)
     report = report_of(cut)
     page.drop(cut)
     assert "incomplete" in page.text(".notices").lower()
-    assert page.each(".notice.warning p", "it.textContent") == report["warnings"] != []
+    assert page.sentences(".notice.warning p") == report["warnings"] != []
     peaks = [device["peak_requested_bytes"] for device in report["devices"]]
     assert page.each("#peak", "Number(it.dataset.bytes)") == peaks
 
@@ -135,7 +139,7 @@ def test_a_simulated_capture_with_no_allocations(page, tmp_path):
     frame = b"\x28\xb5\x2f\xfd\x20" + struct.pack("<BHB", len(header), len(header) << 3 | 1, 0)
     (tmp_path / "dry.vram").write_bytes(frame + header)
     page.drop(tmp_path / "dry.vram")
-    assert "simulated GPU (A100" in page.text(".notice.simulated")
+    assert "Simulated A100" in page.text("#verdict")
     assert "No memory was allocated" in page.text(".capture")
 
 
@@ -165,7 +169,7 @@ def test_a_fault_in_the_worker_is_told(page, write_snapshot):
     page.click("button.end")
     assert page.text("#error").startswith("a.pickle: a bug in vramscope")
     page.drop(good)
-    assert page.bytes("#peak") == MIB
+    assert page.bytes("button.peak") == MIB
 
 
 def test_hostile_names_stay_text(page, write_snapshot):
@@ -177,10 +181,11 @@ def test_hostile_names_stay_text(page, write_snapshot):
         page.press(digit)
         assert page.each("body img, body script", "it.getAttribute('src')") == ["icon.svg"]
         assert digit not in "1235" or hostile in page.find("main").get_attribute("textContent")
+    assert hostile in page.sentences("#holder")[0]
     page.show("timeline")
     page.click("button.phase")
     page.point_at(0.2)
-    for selector in ["#file-name", "button.phase", "#alive", "#readout", "#group-0", "#holder"]:
+    for selector in ["#file-name", "button.phase", "#alive", "#readout", "#group-0"]:
         assert hostile in page.find(selector).get_attribute("textContent"), selector
     assert page.each(".function", "it.textContent") == [hostile + r"\u{202e}\n"]
     assert page.each("body img, body script", "it.getAttribute('src')") == ["icon.svg"]

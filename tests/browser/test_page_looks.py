@@ -45,6 +45,24 @@ def test_the_timeline_follows_the_screen(steps, scheme, ratio, width):
     assert (red < 128) == (scheme == "dark")
 
 
+def test_no_control_is_cut_at_1024_px(page, captures, tmp_path):
+    # Two devices, an out-of-memory event and a warning: every control that there is.
+    cut = tmp_path / "cut.vram"
+    cut.write_bytes((captures / "oom.vram").read_bytes()[:-5])
+    page.set_screen(width=1024)
+    page.drop(cut)
+    page.show("heap")
+    assert page.text("#warnings") == "1 warning"
+    lacking = """(() => {
+        const width = it.offsetWidth;
+        it.style.cssText = 'flex: none; max-width: none; field-sizing: content';
+        return Math.max(0, it.offsetWidth - width);
+    })()"""
+    assert page.each("#device, #focus", lacking) == [0, 0]
+    assert page.find("#search").rect["width"] >= 100
+    assert page.each(".bar, .toolbar", "it.scrollWidth - it.clientWidth") == [0, 0]
+
+
 def test_the_keyboard_reaches_everything(steps):
     def tab_to(selector):
         for _ in range(30):

@@ -1,6 +1,7 @@
 """A dry run's verdict and the device's reading."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -26,8 +27,9 @@ def folder(vramscope, tmp_path_factory):
 def test_a_fit_comes_first_and_says_that_it_is_simulated(page, folder):
     page.drop(folder / "fits.vram")
     assert page.text(".capture").startswith("Verdict: fits, with 400 MiB to spare\n")
-    assert "not a real one" in page.text(".notice.simulated")
+    assert page.text(".capture").lower().count("simulated") == 1
     page.show("timeline")
+    assert page.text("#run").startswith(f"dry run · {Path(sys.executable).name} train.py")
     sum_of_parts = "total 1.00 GiB = free 400 MiB + reserved 600 MiB + other 24.0 MiB"
     assert page.text("#reading").endswith(sum_of_parts)
 

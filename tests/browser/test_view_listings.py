@@ -107,10 +107,12 @@ def reading(page, *names):
 
 def test_a_step_reads_as_in_the_report_and_leads_to_the_timeline(page, show, captures):
     step = show(captures / "steps.vram", "steps")["steps"][2]
+    page.press("0")
     assert page.each(".lanes .run", "it.textContent") == ["Run 0", "Run 1"]
     page.find("#lanes").send_keys(Keys.HOME, Keys.RIGHT, Keys.RIGHT)
     page.settle()
     assert page.text("#step-title") == "Step 2 of run 0"
+    assert "at=event" in page.browser.current_url
     fields = ("duration_s", "peak_bytes", "reserved_bytes", "driver_allocations", "retries")
     found = reading(page, "duration", "peak", "reserved", "mallocs", "retries")
     assert found == [step[field] for field in fields]
@@ -119,6 +121,17 @@ def test_a_step_reads_as_in_the_report_and_leads_to_the_timeline(page, show, cap
     assert page.bytes("#total") == step["requested_bytes"]
     page.show("steps")
     assert page.text("#step-title") == "Step 2 of run 0"
+
+
+def test_a_first_step_that_crowds_out_the_rest_is_left_out(page, show, tmp_path):
+    counters = {"reserved_gib": 8, "allocated_gib": 6, "device_mallocs": 9, "alloc_retries": 0}
+    steps = [{"run": 0, "i": i, "step_s": s, **counters} for i, s in enumerate([60, 2, 2, 2])]
+    (tmp_path / "probe.log").write_text("".join(f"STEP {json.dumps(it)}\n" for it in steps))
+    show(tmp_path / "probe.log", "steps")
+    assert page.find(".bars").get_attribute("d").count("Z") == 3
+    assert "first step is left out" in page.text("#steps-hint")
+    page.press("0")
+    assert page.find(".bars").get_attribute("d").count("Z") == 4
 
 
 def test_sensors_share_the_axis_with_slowing_steps(page, show, tmp_path):

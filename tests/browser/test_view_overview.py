@@ -36,14 +36,15 @@ def test_the_figures_are_the_reports(page, captures, report_of):
         it["peak"]["requested_bytes"] for it in device["phases"]
     ]
     assert 0 < sum(sizes(page, "#lines tr")) <= peak["requested_bytes"]
-    texts = page.each(".finding p:not(.muted)", "it.textContent")
+    texts = page.sentences(".finding p:not(.muted)")
     assert texts == [finding["text"] for finding in report["findings"]] != []
+    assert "\xa0MiB" in page.each(".finding p", "it.textContent")[0], "no break before a unit"
 
 
 @pytest.mark.parametrize(
     ("name", "kind", "view"),
     [
-        ("oom", "oom", "Timeline"),
+        ("oom", "oom", "Heap"),
         ("leak", "leak", "Timeline"),
         ("releases", "release_held", "Releases"),
         ("steps", "churn", "Origins"),
@@ -55,12 +56,35 @@ def test_a_finding_leads_to_its_evidence_and_back(page, captures, report_of, nam
     page.click(f".finding[data-kind={kind}] a")
     assert current_view(page) == view
     if kind == "oom":
+        assert report["findings"][0]["cause"] == "fragmentation"
+        assert page.bytes("#request") == report["devices"][0]["ooms"][-1]["request_bytes"]
+        page.show("timeline")
         assert page.bytes("#total") == report["devices"][0]["ooms"][-1]["moment"]["requested_bytes"]
+        page.browser.back()
     if kind == "leak":
         assert page.rows()[0][2] == report["findings"][0]["where"]
     page.browser.back()
     page.settle()
     assert current_view(page) == "Overview"
+
+
+def test_advice_shows_its_code_as_code(page, captures):
+    page.drop(captures / "steps.vram")
+    assert page.sentences(".finding[data-kind=churn] code") == ["out="]
+    assert "`" not in page.text("#findings")
+
+
+def test_categories_have_the_timelines_colours(page, tmp_path):
+    (tmp_path / "llama.log").write_text(
+        "0.00.100.000 I [SYCL-MEMTRACE] allocated 8 MiB  alloc buffer 8.000 MiB  ptr=0x1000000\n"
+        "0.00.200.000 I [SYCL-MEMTRACE] allocated 12 MiB  alloc pool_vmm 4.000 MiB  ptr=0x2000000\n"
+    )
+    page.drop(tmp_path / "llama.log")
+    colours = "[it.nextElementSibling.textContent, getComputedStyle(it).backgroundColor]"
+    overview = dict(page.each("#categories .swatch", colours))
+    assert len(set(overview.values())) == len(overview) == 2
+    page.show("timeline")
+    assert dict(page.each("#legend .swatch", colours)) == overview
 
 
 def test_a_link_opens_on_the_same_spot(browser, command, captures):

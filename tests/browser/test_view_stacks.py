@@ -86,6 +86,12 @@ def test_a_group_opens_into_its_allocations(page, command, captures):
     assert counts == sorted(counts) != sorted(counts, reverse=True)
 
 
+def test_a_file_with_no_folder_leaves_no_dangling_dot(page):
+    page.click("#example")
+    page.show("stacks")
+    assert page.sentences("#line-0 .name")[0].endswith("other")
+
+
 def test_names_stay_text_and_the_search_narrows(page, command, write_snapshot):
     name = "<img src=x onerror=alert(1)>\x1b"
     open_stacks(page, command, write_snapshot([(3000, "a.py", name), (1000, "b.py", "plain")]))

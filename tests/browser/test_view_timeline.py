@@ -1,6 +1,7 @@
 """The timeline's layers, marks, ranges and minimap."""
 
 import json
+import pickle
 
 import pytest
 from selenium.webdriver.common.action_chains import ActionChains
@@ -122,6 +123,41 @@ def test_marks_say_what_happened(page, captures, report_of):
     ActionChains(page.browser).click().perform()
     page.settle()
     assert page.text("#alive") == "Alive when memory ran out"
+
+
+def test_the_idle_start_is_left_out_and_the_steps_are_a_click_away(page, tmp_path):
+    def event(action, time, address):
+        return {"action": action, "addr": address, "size": MIB, "stream": 0, "time_us": time}
+
+    # cuda:0 starts the clock. cuda:1 waits for a second, and has its three steps after two more.
+    late = [
+        event("alloc", 1_000_001, 1 << 32),
+        *(event("alloc", 3_000_001 + 100_000 * n, (n + 2) << 32) for n in range(4)),
+    ]
+    marks = [
+        {
+            "name": "Optimizer.step#SGD.step",
+            "stage": stage,
+            "device": 1,
+            "time_us": 3_000_001 + 100_000 * n + lag,
+        }
+        for n in range(3)
+        for stage, lag in [("START", 10), ("END", 20)]
+    ]
+    traces = [[event("alloc", 1, 9 << 32)], late]
+    path = tmp_path / "late.pickle"
+    path.write_bytes(
+        pickle.dumps({"segments": [], "device_traces": traces, "external_annotations": marks})
+    )
+    page.drop(path)
+    assert shown_range(page) == pytest.approx([954_000, 3_300_000], abs=10)
+    assert "Idle start left out" in page.text("#legend")
+    page.click("#zoom-to-steps")
+    assert shown_range(page) == pytest.approx([2_990_000, 3_210_000], abs=100)
+    page.press("0")
+    page.click("#device option[value='cuda:0']")
+    assert shown_range(page)[0] == 0
+    assert "Idle" not in page.text("#legend")
 
 
 def test_a_json_report_has_no_history(page, captures, report_of, tmp_path):

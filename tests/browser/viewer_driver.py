@@ -151,6 +151,10 @@ class Page:
             f"return [...document.querySelectorAll(arguments[0])].map(it => {expression})", selector
         )
 
+    def sentences(self, selector):
+        """The text of every match, with plain spaces where a figure is tied to its unit."""
+        return [text.replace("\xa0", " ") for text in self.each(selector, "it.textContent")]
+
     def bytes(self, selector):
         return int(self.find(selector).get_attribute("data-bytes"))
 
