@@ -35,16 +35,30 @@ impl KnownCode {
     }
 }
 
+/// Stands for a stack, so that finding it takes one lookup at any depth. Each frame changes all of
+/// its 128 bits reversibly, which makes a clash far less likely than a fault of the hardware.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Fingerprint(u128);
+
+impl Fingerprint {
+    #[inline]
+    fn of_base(base: Option<StackId>) -> Self {
+        Self(0).with(base.map_or(0, |base| base.index() + 1), 1)
+    }
+
+    #[inline]
+    fn with(self, first: usize, second: usize) -> Self {
+        /// The fraction of the golden ratio, made odd.
+        const SCRAMBLER: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
+        let words = (second as u128) << 64 | first as u128;
+        Self((self.0 ^ words).wrapping_mul(SCRAMBLER).rotate_left(64))
+    }
+}
+
 #[derive(Default)]
 pub struct StackReader {
     epoch: u64,
-    /// What the latest stack continues.
-    base: Option<StackId>,
-    /// Innermost first; kept only for its buffer.
-    walked: Vec<RawFrame>,
-    /// The latest stack, outermost first, each frame with its node. The next mostly shares it.
-    latest: Vec<(RawFrame, Option<StackId>)>,
-    nodes: FxHashMap<(Option<StackId>, RawFrame), Option<StackId>>,
+    stacks: FxHashMap<Fingerprint, Option<StackId>>,
     /// `None` for the interpreter's own helper frames.
     frames: FxHashMap<RawFrame, Option<FrameId>>,
 }
@@ -58,44 +72,33 @@ impl StackReader {
         if epoch != self.epoch {
             *self = Self { epoch, ..Self::default() };
         }
-        if std::mem::replace(&mut self.base, base) != base {
-            self.latest.clear();
+        let mut print = Fingerprint::of_base(base);
+        layout.walk(|frame, _| print = print.with(frame.code, frame.instruction));
+        match self.stacks.get(&print) {
+            Some(&stack) => stack,
+            None => self.learn(session, layout, base, print),
         }
-        self.walked.clear();
-        layout.walk(|frame, _| self.walked.push(frame));
-        let outermost_first = self.walked.iter().rev();
-        let shared = outermost_first.zip(&self.latest).take_while(|(now, (then, _))| *now == then);
-        let shared = shared.count();
-        self.latest.truncate(shared);
-        let mut stack = self.latest.last().map_or(base, |&(_, node)| node);
-        for index in (0..self.walked.len() - shared).rev() {
-            let frame = self.walked[index];
-            stack = match self.nodes.get(&(stack, frame)) {
-                Some(&node) => node,
-                None => self.new_node(session, layout, stack, frame),
-            };
-            self.latest.push((frame, stack));
-        }
-        stack
     }
 
     #[cold]
-    fn new_node(
+    fn learn(
         &mut self,
         session: &Session,
         layout: &FrameLayout,
-        caller: Option<StackId>,
-        raw: RawFrame,
+        base: Option<StackId>,
+        print: Fingerprint,
     ) -> Option<StackId> {
-        let frame = *self.frames.entry(raw).or_insert_with(|| {
-            lock(&session.code.addresses).insert(raw.code);
-            // SAFETY: the frame was just walked, and this thread has not left it since.
-            unsafe { layout.source_line(raw) }.filter(is_shown).map(|line| intern(session, &line))
+        let mut shown = Vec::new();
+        layout.walk(|raw, _| {
+            shown.extend(*self.frames.entry(raw).or_insert_with(|| {
+                lock(&session.code.addresses).insert(raw.code);
+                // SAFETY: the frame is being walked, so this thread is still in it.
+                unsafe { layout.source_line(raw) }.filter(is_shown).map(|it| intern(session, &it))
+            }));
         });
-        let push = |frame| session.recorder.tables().stacks.intern(StackNode { caller, frame });
-        let node = frame.map(push).or(caller);
-        self.nodes.insert((caller, raw), node);
-        node
+        let stacks = &mut session.recorder.tables().stacks;
+        let push = |caller, frame| Some(stacks.intern(StackNode { caller, frame }));
+        *self.stacks.entry(print).or_insert(shown.into_iter().rev().fold(base, push))
     }
 }
 

@@ -101,8 +101,12 @@ impl ThreadState {
     #[inline]
     fn origin(&mut self, session: &Session, with_stack: bool) -> OriginId {
         let origin = self.describe(session, with_stack);
-        let intern = || session.recorder.tables().origins.intern(origin);
-        *self.origins.entry(origin).or_insert_with(intern)
+        self.origins.get(&origin).copied().unwrap_or_else(|| self.learn(session, origin))
+    }
+
+    #[cold]
+    fn learn(&mut self, session: &Session, origin: Origin) -> OriginId {
+        *self.origins.entry(origin).or_insert(session.recorder.tables().origins.intern(origin))
     }
 }
 

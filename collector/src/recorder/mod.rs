@@ -4,6 +4,7 @@
 //! a thread that allocates only appends to the [`queue`]; a background thread books the entries in
 //! the [`ledger`] and packs them into frames; and another, in [`disk`], writes those.
 
+mod clock;
 mod disk;
 mod host;
 mod ledger;
@@ -12,6 +13,7 @@ mod output;
 mod packer;
 mod phases;
 mod queue;
+mod spin;
 mod threads;
 
 use std::path::{Path, PathBuf};
@@ -51,7 +53,6 @@ pub struct Recorder(Arc<Shared>);
 
 struct Shared {
     settings: Settings,
-    started: Instant,
     started_unix_us: Option<u64>,
     queue: Queue,
     /// Taken before `tables` or the queue's lock, never after.
@@ -69,9 +70,8 @@ impl Recorder {
         let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
         Self(Arc::new(Shared {
             settings,
-            started: Instant::now(),
             started_unix_us: since_epoch.ok().map(|time| time.as_micros() as u64),
-            queue: Queue::default(),
+            queue: Queue::new(),
             packer: Mutex::default(),
             is_packing: AtomicBool::new(false),
             tables: Mutex::default(),
@@ -169,7 +169,7 @@ impl Recorder {
         if !stacks || limit == 0 {
             return stacks;
         }
-        let second = self.0.started.elapsed().as_secs() << 32;
+        let second = (self.now() / 1_000_000) << 32;
         let spend = |state: u64| Some(state.max(second)).filter(|&now| (now as u32) < limit);
         (self.0.stack_budget)
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |state| Some(spend(state)? + 1))
@@ -178,11 +178,11 @@ impl Recorder {
 
     /// Log an allocation after it is made and a free before it is done, so that they stay in order
     /// when another thread gets the same address.
-    #[inline]
+    #[inline(always)]
     pub fn log(&self, entry: Entry) {
-        if self.0.queue.push(self.now(), entry) == Backlog::Full {
+        if self.0.queue.push(entry) == Backlog::Full {
             // The background thread is not getting its turn. Helping out bounds the memory.
-            self.pack(&mut lock(&self.0.packer), false);
+            self.catch_up();
         }
     }
 
@@ -274,10 +274,8 @@ impl Recorder {
     }
 
     /// The time of the capture, in microseconds.
-    #[inline]
     pub fn now(&self) -> u64 {
-        let elapsed = self.0.started.elapsed();
-        elapsed.as_secs() * 1_000_000 + u64::from(elapsed.subsec_micros())
+        self.0.queue.clock().micros()
     }
 
     fn change_phases<T>(&self, change: impl FnOnce(&mut OpenPhases) -> T) -> T {
@@ -298,7 +296,7 @@ impl Recorder {
     }
 
     fn pack(&self, packer: &mut Packer, end_batch: bool) {
-        if !packer.pack(&self.0.queue, self.now(), end_batch, &self.0.tables) {
+        if !packer.pack(&self.0.queue, end_batch, &self.0.tables) {
             self.0.queue.close();
         }
     }

@@ -60,14 +60,8 @@ impl Packer {
     }
 
     /// Takes in what the queue holds. Says whether the recording can go on.
-    pub fn pack(
-        &mut self,
-        queue: &Queue,
-        now: u64,
-        end_batch: bool,
-        tables: &Mutex<Tables>,
-    ) -> bool {
-        queue.swap(&mut self.spare);
+    pub fn pack(&mut self, queue: &Queue, end_batch: bool, tables: &Mutex<Tables>) -> bool {
+        let now = queue.take(&mut self.spare);
         if let Some(stage) = &mut self.stage {
             stage.process(&mut self.spare, tables);
         }

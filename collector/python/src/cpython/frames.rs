@@ -19,7 +19,7 @@ pub(super) static LAYOUT: OnceLock<FrameLayout> = OnceLock::new();
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RawFrame {
     pub code: usize,
-    instruction: usize,
+    pub instruction: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,6 +7,7 @@ use vramscope_shared::model::StringId;
 
 /// Many forward passes of a large model. A node from before them has no module.
 const MAX_CHANGES: usize = 1 << 16;
+const STRETCH: usize = 512;
 /// `DataParallel` starts new threads for every step.
 const MAX_THREADS: usize = 256;
 
@@ -33,7 +34,10 @@ impl ForwardLog {
 
     pub fn module_of(&self, thread: u64, number: u64) -> Option<StringId> {
         let changes = self.by_thread.get(&thread)?;
-        let after = changes.partition_point(|&(first, _)| first <= number);
-        changes[after.checked_sub(1)?].1
+        // Nearly every node is of the latest pass, and older changes have left the cache.
+        let (older, newer) = changes.as_slices();
+        let mut stretches = [newer, older].into_iter().flat_map(|part| part.rchunks(STRETCH));
+        let stretch = stretches.find(|stretch| stretch[0].0 <= number)?;
+        stretch[stretch.partition_point(|&(first, _)| first <= number) - 1].1
     }
 }

@@ -208,6 +208,11 @@ impl Gpu {
 
     #[inline]
     fn placement(&mut self, session: &Session, place: Place) -> PlacementId {
+        self.placements.get(&place).copied().unwrap_or_else(|| self.new_placement(session, place))
+    }
+
+    #[cold]
+    fn new_placement(&mut self, session: &Session, place: Place) -> PlacementId {
         let device = self.id(session);
         *self.placements.entry(place).or_insert_with(|| {
             let mut tables = session.recorder.tables();
