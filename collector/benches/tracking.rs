@@ -13,12 +13,21 @@ use vramscope::tracking::{Allocation, Error, Options, Tracker};
 const PAIRS: u64 = 500_000;
 const ROUNDS: usize = 9;
 
+/// Each pair frees what was allocated so many pairs earlier.
+const ALIVE: u64 = 512;
+
+fn older(address: u64) -> u64 {
+    address ^ (ALIVE << 9)
+}
+
 /// Nanoseconds for each pair.
 fn time(threads: u64, pair: impl Fn(u64) + Sync, finish: impl Fn()) -> f64 {
     let (began, pair) = (Instant::now(), &pair);
     std::thread::scope(|scope| {
         for thread in 0..threads {
-            scope.spawn(move || (0..PAIRS).for_each(|at| pair(thread << 32 | (at % 1024) << 9)));
+            scope.spawn(move || {
+                (0..PAIRS).for_each(|at| pair(thread << 32 | (at % (2 * ALIVE)) << 9))
+            });
         }
     });
     finish();
@@ -35,11 +44,11 @@ fn main() -> Result<(), Error> {
     let map = Mutex::new(HashMap::new());
     let tracked = |address| {
         tracker.record(Allocation::new("cuda:0", address, 512).operation("matmul"));
-        tracker.free("cuda:0", address);
+        tracker.free("cuda:0", older(address));
     };
     let mapped = |address| {
         lock(&map).insert(address, 512_u64);
-        lock(&map).remove(&address);
+        lock(&map).remove(&older(address));
     };
     for threads in [1, 2] {
         let round = |_| (time(threads, tracked, || tracker.flush()), time(threads, mapped, || ()));

@@ -106,6 +106,9 @@ fn old_allocations_come_oldest_first() {
     let old = tracker.older_than(Duration::from_millis(1));
     assert_eq!(Vec::from_iter(old.iter().map(|it| it.address)), [9, 3]);
     assert_eq!(tracker.older_than(Duration::from_secs(3600)), []);
+    tracker.free(GPU, 9);
+    tracker.stop();
+    assert_eq!(Vec::from_iter(tracker.older_than(Duration::ZERO).iter().map(|it| it.address)), [3]);
 }
 
 #[test]

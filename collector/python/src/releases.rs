@@ -88,7 +88,7 @@ impl ModelLog {
         let Some(session) = live(self.0) else { return Vec::new() };
         let all = py.detach(|| session.recorder.live_allocations());
         let tables = session.recorder.tables();
-        let own = all.iter().filter(|it| !it.pending).filter_map(|allocation| {
+        let own = all.iter().filter(|(_, it)| !it.pending).filter_map(|(_, allocation)| {
             let block = allocation.block;
             let device = &tables.devices[tables.placements[block.placement].device];
             (tables.is_of_model(&block, allocation.labels, name))

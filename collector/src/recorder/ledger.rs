@@ -1,51 +1,23 @@
 //! The books of what is alive. Allocators speak of addresses and the file of serial numbers; this
 //! translates, off the hot path, and can state the whole live state for a checkpoint.
 
+use std::collections::hash_map::Entry as Slot;
+
 use rustc_hash::FxHashMap;
 use vramscope_shared::format::{Checkpoint, Encoder, LiveAllocation};
-use vramscope_shared::model::{
-    Block, DeviceId, LabelKey, Labels, Marker, Record, Segment, SegmentMap, StringId,
-};
+use vramscope_shared::model::{Block, DeviceId, LabelKey, Labels, Marker, Record, SegmentMap};
 
-/// An event as an allocator sees it. One that names an unknown address is ignored.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Entry {
-    /// Replaces whatever was alive at the address.
-    Alloc(DeviceId, Block),
-    /// Was there already. Ignored if the address is known.
-    Held(DeviceId, Block),
-    Free(DeviceId, u64),
-    /// For a [`Stage`](super::Stage) to turn into a `Free` on the device that has the address.
-    FreeAnywhere(u64),
-    FreeRequested(DeviceId, u64),
-    FreeCompleted(DeviceId, u64),
-    Reserve(DeviceId, Segment),
-    HeldSegment(DeviceId, Segment),
-    Unreserve(DeviceId, Segment),
-    Label(DeviceId, u64, LabelKey, StringId),
-    Describe(Description),
-    Marker(Box<Marker>),
+use super::entry::{Change, Description, Entry, Share};
+
+#[derive(Clone)]
+struct Live {
+    born: u64,
+    allocation: LiveAllocation,
 }
 
-/// What a tensor says about the allocation that it lies in, on whichever device that is.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Description {
-    pub address: u64,
-    /// A tensor that fills only a part of the allocation does not give it its shape, nor, unless it
-    /// overrides, its module.
-    pub bytes: u64,
-    pub category: Option<StringId>,
-    pub module: Option<StringId>,
-    pub shape: Option<StringId>,
-    pub dtype: Option<StringId>,
-    pub tensor_tag: Option<StringId>,
-    /// Whether it replaces the labels that are there.
-    pub overrides: bool,
-}
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct DeviceBooks {
-    by_address: FxHashMap<u64, LiveAllocation>,
+    by_address: FxHashMap<u64, Live>,
     segments: SegmentMap,
 }
 
@@ -54,6 +26,8 @@ pub struct Ledger {
     devices: Vec<DeviceBooks>,
     /// The latest marked and derived phases.
     phases: [Option<Marker>; 2],
+    /// Noted only while this is set.
+    pub changes: Option<Vec<Change>>,
 }
 
 impl Ledger {
@@ -73,22 +47,35 @@ impl Ledger {
         }
     }
 
+    /// What is alive or pending, each with the time at which it was first seen.
+    pub fn live(&self) -> impl Iterator<Item = (u64, LiveAllocation)> {
+        let all = self.devices.iter().flat_map(|books| books.by_address.values());
+        all.map(|live| (live.born, live.allocation))
+    }
+
+    /// A copy that knows only what is alive.
+    pub fn remains(&self) -> Self {
+        Self { devices: self.devices.clone(), ..Self::default() }
+    }
+
     pub fn checkpoint(&self, lost_events: u64) -> Checkpoint {
         let phases = self.phases.iter().flatten().cloned();
-        let devices = || self.devices.iter();
         Checkpoint {
             markers: std::iter::once(Marker::Gap { lost_events }).chain(phases).collect(),
-            allocations: devices().flat_map(|books| books.by_address.values().copied()).collect(),
-            segments: devices().flat_map(|books| books.segments.iter().copied()).collect(),
+            allocations: self.live().map(|(_, allocation)| allocation).collect(),
+            segments: self
+                .devices
+                .iter()
+                .flat_map(|books| books.segments.iter().copied())
+                .collect(),
             untracked: Vec::new(),
         }
     }
 
     fn describe(&mut self, time: u64, tensor: Description, encoder: &mut Encoder) {
         let mut devices = self.devices.iter_mut();
-        let Some(live) = devices.find_map(|books| books.by_address.get_mut(&tensor.address)) else {
-            return;
-        };
+        let found = devices.find_map(|books| books.by_address.get_mut(&tensor.address));
+        let Some(Live { allocation: live, .. }) = found else { return };
         let fills = tensor.bytes == live.block.size;
         let labels = [
             (LabelKey::TensorTag, tensor.tensor_tag),
@@ -107,6 +94,7 @@ impl Ledger {
         }
     }
 
+    #[inline]
     fn books(&mut self, device: DeviceId) -> &mut DeviceBooks {
         if self.devices.len() <= device.index() {
             self.devices.resize_with(device.index() + 1, DeviceBooks::default);
@@ -117,30 +105,46 @@ impl Ledger {
     #[inline]
     fn record(&mut self, time: u64, entry: Entry, encoder: &mut Encoder) -> Option<Record> {
         let serial = encoder.next_serial();
-        let new =
-            |block| LiveAllocation { serial, block, labels: Labels::default(), pending: false };
+        let new = |block| Live {
+            born: time,
+            allocation: LiveAllocation { serial, block, labels: Labels::default(), pending: false },
+        };
         Some(match entry {
             Entry::Alloc(device, block) => {
-                if let Some(replaced) =
-                    self.books(device).by_address.insert(block.address, new(block))
-                {
-                    encoder.push(time, end_of(&replaced));
+                match self.books(device).by_address.entry(block.address) {
+                    Slot::Vacant(slot) => _ = slot.insert(new(block)),
+                    Slot::Occupied(mut slot) => {
+                        let replaced = slot.insert(new(block));
+                        encoder.push(time, self.end_of(&replaced.allocation));
+                    }
                 }
+                self.note(|| Change::Allocated(share_of(&block)));
                 Record::Alloc(block)
             }
             Entry::Held(device, block) => {
-                let kept = self.books(device).by_address.entry(block.address).or_insert(new(block));
-                (kept.serial == serial).then_some(Record::Held(block))?
+                let Slot::Vacant(slot) = self.books(device).by_address.entry(block.address) else {
+                    return None;
+                };
+                slot.insert(new(block));
+                self.note(|| Change::Held(share_of(&block)));
+                Record::Held(block)
             }
             Entry::Free(device, address) | Entry::FreeCompleted(device, address) => {
-                end_of(&self.books(device).by_address.remove(&address)?)
+                self.free(device, address)?
             }
-            Entry::FreeAnywhere(_) => return None,
+            Entry::FreeAnywhere(address) => {
+                let has_it = |books: &DeviceBooks| {
+                    books.by_address.get(&address).is_some_and(|it| !it.allocation.pending)
+                };
+                self.free(self.devices.iter().position(has_it)?.into(), address)?
+            }
             Entry::FreeRequested(device, address) => {
-                let live =
-                    self.books(device).by_address.get_mut(&address).filter(|l| !l.pending)?;
+                let live = &mut self.books(device).by_address.get_mut(&address)?.allocation;
+                let (share, serial) =
+                    (!live.pending).then(|| (share_of(&live.block), live.serial))?;
                 live.pending = true;
-                Record::FreeRequested(live.serial)
+                self.note(|| Change::Freed(share));
+                Record::FreeRequested(serial)
             }
             Entry::Reserve(device, segment) => {
                 self.books(device).segments.reserve(segment);
@@ -164,7 +168,7 @@ impl Ledger {
                 Record::Unreserve(segment)
             }
             Entry::Label(device, address, key, value) => {
-                let live = self.books(device).by_address.get_mut(&address)?;
+                let live = &mut self.books(device).by_address.get_mut(&address)?.allocation;
                 let allocation = live.serial;
                 live.labels.set(key, value).then_some(Record::Label { allocation, key, value })?
             }
@@ -176,12 +180,38 @@ impl Ledger {
                 if let Marker::Phase { derived, .. } = *marker {
                     self.phases[usize::from(derived)] = Some((*marker).clone());
                 }
+                if matches!(*marker, Marker::Reset | Marker::OutOfMemory(_)) {
+                    self.note(|| Change::Marker(marker.clone()));
+                }
                 Record::Marker(marker)
             }
         })
     }
+
+    #[inline(always)]
+    fn free(&mut self, device: DeviceId, address: u64) -> Option<Record> {
+        let gone = self.books(device).by_address.remove(&address)?;
+        Some(self.end_of(&gone.allocation))
+    }
+
+    #[inline(always)]
+    fn end_of(&mut self, live: &LiveAllocation) -> Record {
+        if live.pending {
+            return Record::FreeCompleted(live.serial);
+        }
+        self.note(|| Change::Freed(share_of(&live.block)));
+        Record::Free(live.serial)
+    }
+
+    #[inline(always)]
+    fn note(&mut self, change: impl FnOnce() -> Change) {
+        if let Some(changes) = &mut self.changes {
+            changes.push(change());
+        }
+    }
 }
 
-fn end_of(live: &LiveAllocation) -> Record {
-    if live.pending { Record::FreeCompleted(live.serial) } else { Record::Free(live.serial) }
+#[inline]
+fn share_of(block: &Block) -> Share {
+    Share { placement: block.placement, origin: block.origin, size: block.size }
 }

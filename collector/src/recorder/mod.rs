@@ -6,6 +6,7 @@
 
 mod clock;
 mod disk;
+mod entry;
 mod host;
 mod ledger;
 mod live_log;
@@ -22,8 +23,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 pub(crate) use disk::Disk;
+pub use entry::{Change, Description, Entry, Share};
 pub use host::{available_bytes, resident_bytes, total_bytes};
-pub use ledger::{Description, Entry};
 pub use live_log::{LogLevel, LogLevelError, LogOptions, standard_error};
 pub use output::{OutputError, check_output, with_suffix};
 pub use packer::Stage;
@@ -99,7 +100,7 @@ impl Recorder {
 
     /// Call it before the first entry is logged.
     pub fn set_stage(&self, stage: impl Stage + 'static) {
-        lock(&self.0.packer).stage = Some(Box::new(stage));
+        lock(&self.0.packer).set_stage(Box::new(stage));
     }
 
     /// Returns when everything logged so far has been through the [`Stage`].
@@ -198,11 +199,11 @@ impl Recorder {
         }
     }
 
-    /// What is alive or pending after everything logged so far.
-    pub fn live_allocations(&self) -> Vec<LiveAllocation> {
+    /// What is alive or pending after everything logged so far, each with the time of its start.
+    pub fn live_allocations(&self) -> Vec<(u64, LiveAllocation)> {
         let mut packer = lock(&self.0.packer);
         self.pack(&mut packer, false);
-        packer.live_allocations()
+        packer.ledger.live().collect()
     }
 
     /// Begins a phase that lasts until the next mark, or to the end of the enclosing phase.
@@ -259,7 +260,7 @@ impl Recorder {
     pub fn stop(&self) {
         self.0.queue.close();
         self.flush();
-        let mut packer = std::mem::take(&mut *lock(&self.0.packer));
+        let mut packer = lock(&self.0.packer).take();
         packer.finish(self.now(), &self.0.tables);
         *self.tables() = Tables::default();
     }

@@ -8,7 +8,8 @@ use vramscope_shared::format::{Encoder, compress};
 use vramscope_shared::model::{Header, Marker, Tables};
 
 use super::disk::Disk;
-use super::ledger::{Entry, Ledger};
+use super::entry::{Change, Entry};
+use super::ledger::Ledger;
 use super::live_log::LiveLog;
 use super::lock;
 use super::queue::Queue;
@@ -18,17 +19,20 @@ const RECORDS_WITHOUT_FILE: usize = 1 << 14;
 const MAX_RESCUED: usize = 1000;
 const ZSTD_LEVEL: i32 = 3;
 
-/// Work that a source of events keeps off its hot path. It sees every entry once, in order, before
-/// the live log and the ledger do, and must log nothing.
+/// Work that a source of events keeps off its hot path. It must log nothing.
 pub trait Stage: Send {
-    fn process(&mut self, entries: &mut [(u64, Entry)], tables: &Mutex<Tables>);
+    /// Sees every entry once, in order, before the live log and the ledger do.
+    fn prepare(&mut self, entries: &mut [(u64, Entry)], tables: &Mutex<Tables>);
+
+    /// Hears what those entries have changed.
+    fn count(&mut self, changes: &[Change], tables: &Mutex<Tables>);
 }
 
 #[derive(Default)]
 pub struct Packer {
-    pub stage: Option<Box<dyn Stage>>,
+    stage: Option<Box<dyn Stage>>,
     pub log: Option<LiveLog>,
-    ledger: Ledger,
+    pub ledger: Ledger,
     encoder: Encoder,
     spare: Vec<(u64, Entry)>,
     disk: Option<Arc<Disk>>,
@@ -55,20 +59,33 @@ impl Packer {
         self.disk.clone()
     }
 
-    pub fn live_allocations(&self) -> Vec<vramscope_shared::format::LiveAllocation> {
-        self.ledger.checkpoint(0).allocations
+    pub fn set_stage(&mut self, stage: Box<dyn Stage>) {
+        (self.stage, self.ledger.changes) = (Some(stage), Some(Vec::new()));
+    }
+
+    /// Leaves an empty packer in its place. Where there is a stage, that still knows what is alive.
+    pub fn take(&mut self) -> Self {
+        let taken = std::mem::take(self);
+        if taken.stage.is_some() {
+            self.ledger = taken.ledger.remains();
+        }
+        taken
     }
 
     /// Takes in what the queue holds. Says whether the recording can go on.
     pub fn pack(&mut self, queue: &Queue, end_batch: bool, tables: &Mutex<Tables>) -> bool {
         let now = queue.take(&mut self.spare);
         if let Some(stage) = &mut self.stage {
-            stage.process(&mut self.spare, tables);
+            stage.prepare(&mut self.spare, tables);
         }
         if let Some(log) = &mut self.log {
             log.follow(&self.spare, tables);
         }
         self.ledger.book(self.spare.drain(..), &mut self.encoder);
+        if let (Some(stage), Some(changes)) = (&mut self.stage, &mut self.ledger.changes) {
+            stage.count(changes, tables);
+            changes.clear();
+        }
         if !queue.is_open() {
             self.spare = Vec::new();
         }

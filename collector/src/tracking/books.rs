@@ -1,4 +1,4 @@
-//! Running statistics, kept from the queued entries, so that a question needs no history. They hold
+//! Running statistics, kept from the ledger's changes, so that a question needs no history. They hold
 //! their own copies of names, and so outlast the recording.
 
 use std::collections::BTreeMap;
@@ -8,9 +8,9 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use vramscope_shared::analysis::location_of;
-use vramscope_shared::model::{Block, DeviceId, Marker, OriginId, PlacementId, Tables};
+use vramscope_shared::model::{Block, Marker, OriginId, PlacementId, Tables};
 
-use crate::recorder::{Entry, lock};
+use crate::recorder::{Change, Share, lock};
 
 /// In requested bytes. The peak and the totals are since the last reset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -81,45 +81,25 @@ enum Account {
 struct Source {
     /// Positions in [`Books::usages`].
     accounts: [usize; 4],
-    template: OldAllocation,
-}
-
-struct Live {
-    size: u64,
-    born: u64,
-    source: usize,
+    template: Box<OldAllocation>,
 }
 
 #[derive(Default)]
 pub struct Books {
-    /// By device, then address.
-    live: Vec<FxHashMap<u64, Live>>,
-    sources: Vec<Source>,
-    source_of: FxHashMap<(PlacementId, Option<OriginId>), usize>,
+    sources: FxHashMap<(PlacementId, Option<OriginId>), Source>,
     usages: Vec<Usage>,
     accounts: BTreeMap<Account, usize>,
     ooms: BTreeMap<String, u64>,
 }
 
 impl Books {
-    /// Also gives a device to a free that has none.
     #[inline]
-    pub fn book(&mut self, time: u64, entry: &mut Entry, tables: &Mutex<Tables>) {
-        match *entry {
-            Entry::Alloc(device, block) => self.add(time, device, block, true, tables),
-            Entry::Held(device, block) if !self.live(device).contains_key(&block.address) => {
-                self.add(time, device, block, false, tables);
-            }
-            Entry::Free(device, address)
-            | Entry::FreeRequested(device, address)
-            | Entry::FreeCompleted(device, address) => self.remove(device, address),
-            Entry::FreeAnywhere(address) => {
-                if let Some(index) = self.live.iter().position(|it| it.contains_key(&address)) {
-                    self.remove(index.into(), address);
-                    *entry = Entry::Free(index.into(), address);
-                }
-            }
-            Entry::Marker(ref marker) => match &**marker {
+    pub fn book(&mut self, change: &Change, tables: &Mutex<Tables>) {
+        match change {
+            Change::Allocated(share) => self.update(share, tables, |it| it.add(share.size, true)),
+            Change::Held(share) => self.update(share, tables, |it| it.add(share.size, false)),
+            Change::Freed(share) => self.update(share, tables, |it| it.remove(share.size)),
+            Change::Marker(marker) => match &**marker {
                 Marker::Reset => {
                     self.usages.iter_mut().for_each(Usage::reset);
                     self.ooms.clear();
@@ -130,7 +110,6 @@ impl Books {
                 }
                 _ => {}
             },
-            _ => {}
         }
     }
 
@@ -164,43 +143,23 @@ impl Books {
         self.accounts.iter().filter_map(named).collect()
     }
 
-    pub fn older_than(&self, least: Duration, now: u64) -> Vec<OldAllocation> {
-        let describe = |(&address, live): (&u64, &Live)| {
-            let (size, age) = (live.size, Duration::from_micros(now.saturating_sub(live.born)));
-            let template = &self.sources[live.source].template;
-            (age >= least).then(|| OldAllocation { address, size, age, ..template.clone() })
-        };
-        let mut old: Vec<_> = self.live.iter().flatten().filter_map(describe).collect();
-        old.sort_by_key(|it| (std::cmp::Reverse(it.age), it.address));
-        old
+    pub fn describe(&self, block: &Block, age: Duration) -> Option<OldAllocation> {
+        let template = &self.sources.get(&(block.placement, block.origin))?.template;
+        Some(OldAllocation {
+            address: block.address,
+            size: block.size,
+            age,
+            ..(**template).clone()
+        })
     }
 
     #[inline]
-    fn live(&mut self, device: DeviceId) -> &mut FxHashMap<u64, Live> {
-        if self.live.len() <= device.index() {
-            self.live.resize_with(device.index() + 1, FxHashMap::default);
+    fn update(&mut self, share: &Share, tables: &Mutex<Tables>, change: impl Fn(&mut Usage)) {
+        let known = self.sources.get(&(share.placement, share.origin)).map(|it| it.accounts);
+        for at in known.unwrap_or_else(|| self.learn(share.placement, share.origin, &lock(tables)))
+        {
+            change(&mut self.usages[at]);
         }
-        &mut self.live[device.index()]
-    }
-
-    fn add(&mut self, born: u64, on: DeviceId, block: Block, new: bool, tables: &Mutex<Tables>) {
-        let Block { address, size, placement, origin, .. } = block;
-        let known = self.source_of.get(&(placement, origin)).copied();
-        let source = known.unwrap_or_else(|| self.learn(placement, origin, &lock(tables)));
-        if let Some(replaced) = self.live(on).insert(address, Live { size, born, source }) {
-            self.deduct(&replaced);
-        }
-        self.sources[source].accounts.iter().for_each(|&at| self.usages[at].add(size, new));
-    }
-
-    fn remove(&mut self, device: DeviceId, address: u64) {
-        if let Some(live) = self.live(device).remove(&address) {
-            self.deduct(&live);
-        }
-    }
-
-    fn deduct(&mut self, live: &Live) {
-        self.sources[live.source].accounts.iter().for_each(|&at| self.usages[at].remove(live.size));
     }
 
     fn account(&mut self, account: Account) -> usize {
@@ -211,7 +170,7 @@ impl Books {
     }
 
     #[cold]
-    fn learn(&mut self, place: PlacementId, id: Option<OriginId>, tables: &Tables) -> usize {
+    fn learn(&mut self, place: PlacementId, id: Option<OriginId>, tables: &Tables) -> [usize; 4] {
         let (placement, origin) = (tables.placements[place], id.map(|id| tables.origins[id]));
         let origin = origin.unwrap_or_default();
         let device = tables.devices[placement.device].id.clone();
@@ -230,8 +189,7 @@ impl Books {
         let accounts = accounts.map(|account| self.account(account));
         let (tag, age) = (tables.text(origin.tag), Duration::ZERO);
         let template = OldAllocation { device, address: 0, size: 0, age, operation, tag, location };
-        self.source_of.insert((place, id), self.sources.len());
-        self.sources.push(Source { accounts, template });
-        self.sources.len() - 1
+        self.sources.insert((place, id), Source { accounts, template: Box::new(template) });
+        accounts
     }
 }

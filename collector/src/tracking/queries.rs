@@ -14,7 +14,7 @@ use crate::recorder::lock;
 impl Tracker {
     /// Over all devices.
     pub fn usage(&self) -> Usage {
-        self.ask(|books, _| books.total())
+        self.ask(Books::total)
     }
 
     pub fn current_bytes(&self) -> u64 {
@@ -28,7 +28,7 @@ impl Tracker {
 
     /// Those that have had an allocation or a failure, by name.
     pub fn devices(&self) -> Vec<DeviceStats> {
-        self.ask(|books, _| books.devices())
+        self.ask(Books::devices)
     }
 
     pub fn device(&self, id: &str) -> Option<DeviceStats> {
@@ -37,12 +37,21 @@ impl Tracker {
 
     /// Of the allocations that name an operation, over all devices.
     pub fn by_operation(&self) -> BTreeMap<String, Usage> {
-        self.ask(|books, _| books.operations())
+        self.ask(Books::operations)
     }
 
     /// The live allocations that are at least this old, oldest first.
     pub fn older_than(&self, age: Duration) -> Vec<OldAllocation> {
-        self.ask(|books, now| books.older_than(age, now))
+        let Some(inner) = self.here() else { return Vec::new() };
+        let (live, now) = (inner.recorder.live_allocations(), inner.recorder.now());
+        let books = lock(&inner.books);
+        let mut old: Vec<_> = (live.iter())
+            .map(|(born, it)| (Duration::from_micros(now.saturating_sub(*born)), it))
+            .filter(|(its_age, it)| *its_age >= age && !it.pending)
+            .filter_map(|(its_age, it)| books.describe(&it.block, its_age))
+            .collect();
+        old.sort_by_key(|it| (std::cmp::Reverse(it.age), it.address));
+        old
     }
 
     /// What `vramscope report` would say now, for `to_text`, `to_markdown` or `to_json`. It reads
@@ -62,10 +71,10 @@ impl Tracker {
         self.0.as_deref().filter(|inner| inner.process.is_current())
     }
 
-    fn ask<T: Default>(&self, question: impl FnOnce(&Books, u64) -> T) -> T {
+    fn ask<T: Default>(&self, question: impl FnOnce(&Books) -> T) -> T {
         self.here().map_or_else(T::default, |inner| {
             inner.recorder.catch_up();
-            question(&lock(&inner.books), inner.recorder.now())
+            question(&lock(&inner.books))
         })
     }
 }

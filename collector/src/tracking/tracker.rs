@@ -13,7 +13,7 @@ use super::process::Process;
 use super::stacks::{Resolver, Stacks};
 use super::thread::{self, Ids, Names};
 use super::{Allocation, Error, Failure, Options, Output};
-use crate::recorder::{Disk, Entry, LogOptions, Recorder, Stage, lock, standard_error};
+use crate::recorder::{Change, Disk, Entry, LogOptions, Recorder, Stage, lock, standard_error};
 
 /// No memory is this large. Such a size is a negative number or garbage, and would overflow totals.
 const IMPOSSIBLE_SIZE: u64 = 1 << 48;
@@ -44,12 +44,13 @@ struct Background {
 }
 
 impl Stage for Background {
-    fn process(&mut self, entries: &mut [(u64, Entry)], tables: &Mutex<Tables>) {
+    fn prepare(&mut self, entries: &mut [(u64, Entry)], tables: &Mutex<Tables>) {
+        entries.iter_mut().for_each(|(_, entry)| self.resolver.resolve(entry, tables));
+    }
+
+    fn count(&mut self, changes: &[Change], tables: &Mutex<Tables>) {
         let mut books = lock(&self.books);
-        for (time, entry) in entries {
-            self.resolver.resolve(entry, tables);
-            books.book(*time, entry, tables);
-        }
+        changes.iter().for_each(|change| books.book(change, tables));
     }
 }
 
@@ -245,8 +246,11 @@ impl Inner {
     #[inline]
     fn origin(&self, ids: Ids, stack: Option<bool>) -> OriginId {
         match stack.unwrap_or_else(|| self.recorder.may_take_stack()) {
-            true => self.stacks.take(ids.origin),
-            false => ids.origin_id,
+            true => {
+                let origin = self.recorder.tables().origins[ids.origin];
+                self.stacks.take(origin)
+            }
+            false => ids.origin,
         }
     }
 }

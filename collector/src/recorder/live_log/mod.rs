@@ -133,6 +133,14 @@ impl LiveLog {
                     tell(names, "free", device, usage, block);
                 }
             }
+            Entry::FreeAnywhere(address) => {
+                let mut devices = self.devices.iter_mut();
+                if let Some((block, device, usage)) =
+                    devices.find_map(|(&id, usage)| Some((usage.remove(address)?, id, usage)))
+                {
+                    tell(names, "free", device, usage, block);
+                }
+            }
             Entry::Reserve(device, segment) | Entry::HeldSegment(device, segment) => {
                 self.devices.entry(device).or_default().segments.reserve(segment);
             }
