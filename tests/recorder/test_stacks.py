@@ -46,6 +46,27 @@ def test_through_generators_constructors_coroutines_and_calls_from_c(group):
         assert_exact(group, tensor, expected)
 
 
+def test_a_thousand_stacks_of_the_same_frames_are_told_apart(cpu):
+    def descend(path):
+        if path == 1:
+            return allocate(size)
+        if path & 1:
+            return descend(path >> 1)
+        return descend(path // 2)
+
+    made = []
+    with vramscope.record():
+        # The second time round, each stack is known already.
+        for size in range(1, 2049):
+            made.append(descend((size - 1) % 1024 + 1))
+    report = vramscope.report()
+    found = {it["bytes"]: report["stacks"][it["stack"]] for it in cpu(report)["end"]["groups"]}
+    assert found == {
+        2 * tensor.nbytes + 1024: [f"{f.filename}:{f.lineno} in {f.name}" for f in reversed(stack)]
+        for tensor, stack in made[:1024]
+    }
+
+
 def test_in_deep_recursion(group):
     def descend(depth):
         return descend(depth - 1) if depth else allocate(1001)

@@ -6,7 +6,6 @@ import contextlib
 import sys
 import threading
 import time
-import traceback
 import weakref
 from collections import Counter
 from collections.abc import Callable
@@ -83,8 +82,10 @@ def follow_optimizer(session: _session.Session) -> None:
 
 def _is_inner_step(wrapper: FrameType) -> bool:
     """Whether another optimizer's `step` has called this one, as a subclass or a wrapper does."""
-    callers = traceback.walk_stack(wrapper.f_back) if wrapper.f_back else ()
-    return any(frame.f_code is wrapper.f_code for frame, _ in callers)
+    caller = wrapper.f_back
+    while caller is not None and caller.f_code is not wrapper.f_code:
+        caller = caller.f_back
+    return caller is not None
 
 
 def _end_step(derived: bool, sync: bool, began: tuple[int | None, float] | None = None) -> None:

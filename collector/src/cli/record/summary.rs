@@ -19,8 +19,8 @@ pub fn conclude(output: &Path, captures: &[PathBuf], status: u8) {
     let here = std::env::current_dir().unwrap_or_default();
     let output = output.strip_prefix(&here).unwrap_or(output);
     let (mut reports, mut idle) = (Vec::new(), Vec::new());
-    // A pipe or a device cannot be read back.
-    for path in captures.iter().filter(|path| path.is_file() || !path.exists()) {
+    // A pipe or a device cannot be read back, and the recorder has told of a file that was deleted.
+    for path in captures.iter().filter(|path| path.is_file()) {
         let path = path.strip_prefix(&here).unwrap_or(path);
         match read(path, status) {
             Ok((report, false)) => reports.push((path, report)),
