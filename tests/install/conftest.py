@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import time
 from pathlib import Path
 
 import pytest
@@ -53,8 +54,13 @@ def build_env(tmp_path_factory):
     for part in ["release", "nested/wasm"]:
         if (built / part).is_dir():
             # Without the project's own crates, of which cargo could take stale ones for fresh.
-            own = shutil.ignore_patterns("vramscope-shared-*", "vramscope-viewer-*")
+            own = shutil.ignore_patterns("vramscope-shared-*") if part == "release" else None
             shutil.copytree(built / part, target / part, symlinks=True, ignore=own)
+    # The page takes minutes to link, and the clone has the same sources. With this date cargo keeps
+    # it, after seeing that the clone has every file that went into it.
+    tomorrow = time.time() + 86_400
+    for path in target.glob("nested/wasm/**/*"):
+        os.utime(path, (tomorrow, tomorrow), follow_symlinks=False)
     env = {**os.environ, "CARGO_TARGET_DIR": str(target)}
     toolchain = ROOT / env.get("VRAMSCOPE_WASM_TOOLCHAIN", ".toolchain")
     if toolchain.is_dir():
