@@ -19,7 +19,7 @@ mod threads;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant, SystemTime};
 
 pub(crate) use disk::Disk;
@@ -182,8 +182,7 @@ impl Recorder {
     #[inline(always)]
     pub fn log(&self, entry: Entry) {
         if self.0.queue.push(entry) == Backlog::Full {
-            // The background thread is not getting its turn. Helping out bounds the memory.
-            self.catch_up();
+            self.make_room();
         }
     }
 
@@ -294,6 +293,18 @@ impl Recorder {
             self.log_marker(Marker::Phase { names, derived: true });
         }
         result
+    }
+
+    /// Bounds the queue. Whoever is packing will take it next; if nobody is, this thread does.
+    #[cold]
+    fn make_room(&self) {
+        while self.0.queue.is_full() {
+            match self.0.packer.try_lock() {
+                Ok(mut packer) => return self.pack(&mut packer, false),
+                Err(TryLockError::Poisoned(_)) => return self.catch_up(),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_micros(50)),
+            }
+        }
     }
 
     fn pack(&self, packer: &mut Packer, end_batch: bool) {

@@ -69,6 +69,10 @@ impl Queue {
         if length < FULL { Backlog::Bearable } else { Backlog::Full }
     }
 
+    pub fn is_full(&self) -> bool {
+        self.waiting.with(|waiting| waiting.entries.len() >= FULL)
+    }
+
     /// Exchanges the waiting entries for an empty buffer, so that neither side allocates. They get
     /// their times in microseconds, none later than the time that is returned.
     pub fn take(&self, buffer: &mut Vec<(u64, Entry)>) -> u64 {
