@@ -74,7 +74,7 @@ lint: setup ## Run rustfmt, clippy, ruff and mypy
 		--profile wasm --target-dir target/nested/wasm -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
-	$(BIN)/mypy --strict collector/python/vramscope
+	$(BIN)/mypy --strict collector/python/vramscope collector/python/_vramscope_command
 
 tools:
 	@scripts/system-packages.sh
