@@ -32,15 +32,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn book(&mut self, entries: impl Iterator<Item = (u64, Entry)>, encoder: &mut Encoder) {
-        let mut entries = entries.peekable();
-        while let Some((time, mut entry)) = entries.next() {
-            if let Entry::FreeRequested(device, address) = entry
-                && entries
-                    .next_if(|(_, next)| *next == Entry::FreeCompleted(device, address))
-                    .is_some()
-            {
-                entry = Entry::Free(device, address);
-            }
+        for (time, entry) in entries {
             if let Some(record) = self.record(time, entry, encoder) {
                 encoder.push(time, record);
             }

@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Instant;
 
+use vramscope_shared::model::DeviceId;
+
 use super::clock::{Anchor, Clock};
 use super::spin::SpinLock;
 use super::{Entry, lock};
@@ -52,6 +54,11 @@ impl Queue {
 
     #[inline(always)]
     pub fn push(&self, entry: Entry) -> Backlog {
+        if let Entry::FreeCompleted(device, address) = entry
+            && self.complete_latest(device, address)
+        {
+            return Backlog::Bearable;
+        }
         // A label holds for an allocation's whole life, so it needs no time of its own.
         let is_label = matches!(entry, Entry::Label(..) | Entry::Describe(_));
         let ticks = if is_label { 0 } else { self.clock.ticks() };
@@ -67,6 +74,18 @@ impl Queue {
             self.call();
         }
         if length < FULL { Backlog::Bearable } else { Backlog::Full }
+    }
+
+    /// Makes one plain free of a request and its completion, if nothing has come between them.
+    #[inline]
+    fn complete_latest(&self, device: DeviceId, address: u64) -> bool {
+        self.waiting.with(|waiting| match waiting.entries.last_mut() {
+            Some((_, latest)) if matches!(*latest, Entry::FreeRequested(on, at) if (on, at) == (device, address)) => {
+                *latest = Entry::Free(device, address);
+                true
+            }
+            _ => false,
+        })
     }
 
     pub fn is_full(&self) -> bool {
