@@ -9,6 +9,7 @@ for each repetition. That takes in the recorder's own threads.
 import contextlib
 import random
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -129,6 +130,8 @@ def stopwatch(recorder: str, clock: list[int]) -> Iterator[None]:
 
 def serve(device: str, recorder: str, folder: Path) -> None:
     torch.set_num_threads(1)
+    # The C and C++ libraries skip locks until there is a second thread, as in any real program.
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
     workloads = Workloads(device)
     torch.empty(1, device=device)
     _kept = begin(recorder, folder)
