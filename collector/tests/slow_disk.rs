@@ -45,7 +45,10 @@ fn events_that_the_disk_cannot_take_are_counted_and_the_state_survives() {
     });
     recorder.stop();
 
-    let capture = vramscope_shared::format::read(&reading.join().unwrap().unwrap()).unwrap();
+    // All that has waited in memory: the 4 MiB that may, and one batch.
+    let bytes = reading.join().unwrap().unwrap();
+    assert!(bytes.len() < 6 << 20, "{}", bytes.len());
+    let capture = vramscope_shared::format::read(&bytes).unwrap();
     let gaps = capture.markers.iter().filter_map(|(_, marker)| match marker {
         Marker::Gap { lost_events } => Some(*lost_events),
         _ => None,

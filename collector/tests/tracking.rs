@@ -187,3 +187,25 @@ fn a_watched_allocator_is_recorded_with_lines_tags_and_pauses() {
     assert_eq!(origin.tag.as_deref(), Some("cache"));
     assert!(origin.location.as_ref().unwrap().contains(&format!("tracking.rs:{line} in ")));
 }
+
+#[test]
+fn a_stop_amid_busy_threads_disturbs_none_of_them() {
+    for _ in 0..200 {
+        let tracker = Tracker::new(Options { output: Output::Nothing, ..Options::default() });
+        let (tracker, busy) = (tracker.unwrap(), std::sync::Barrier::new(5));
+        let work = || {
+            busy.wait();
+            while tracker.is_active() {
+                tracker.record(Allocation::new(GPU, 1, 8));
+            }
+        };
+        std::thread::scope(|scope| {
+            let threads = [(); 4].map(|()| scope.spawn(work));
+            busy.wait();
+            while tracker.current_bytes() == 0 {}
+            tracker.stop();
+            assert!(threads.into_iter().all(|thread| thread.join().is_ok()));
+        });
+        assert_eq!(tracker.current_bytes(), 8);
+    }
+}

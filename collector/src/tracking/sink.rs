@@ -39,10 +39,8 @@ impl Sink for Inner {
         let origin = Origin { tag: thread::tag(self), ..Origin::default() };
         let recorder = &self.recorder;
         let with_stack = size.map_or(recorder.settings().stacks, |_| recorder.may_take_stack());
-        Some(match with_stack {
-            true => self.stacks.take(origin),
-            false => recorder.tables().origins.intern(origin),
-        })
+        let origin = recorder.tables().origins.intern(origin);
+        Some(if with_stack { self.stacks.take(origin) } else { origin })
     }
 
     fn log(&self, entry: Entry) {

@@ -16,7 +16,7 @@ const FIRST_STAND_IN: usize = 1 << 31;
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Unresolved {
     /// All but the stack.
-    origin: Origin,
+    origin: OriginId,
     /// Innermost first.
     addresses: Box<[usize]>,
 }
@@ -27,7 +27,7 @@ pub struct Stacks(Arc<Mutex<Table<usize, Unresolved>>>);
 impl Stacks {
     /// A stand-in for `origin` with this thread's stack.
     #[inline(never)]
-    pub fn take(&self, origin: Origin) -> OriginId {
+    pub fn take(&self, origin: OriginId) -> OriginId {
         let (mut addresses, mut depth) = ([0; MAX_DEPTH], 0);
         walk(|frame| {
             addresses[depth] = frame.ip() as usize;
@@ -84,7 +84,8 @@ impl Resolver {
         while self.resolved.len() <= number {
             let next = lock(&self.stacks.0)[self.resolved.len()].clone();
             let stack = self.symbols.stack(&next.addresses, tables);
-            self.resolved.push(lock(tables).origins.intern(Origin { stack, ..next.origin }));
+            let origins = &mut lock(tables).origins;
+            self.resolved.push(origins.intern(Origin { stack, ..origins[next.origin] }));
         }
         *id = self.resolved[number];
     }

@@ -246,10 +246,7 @@ impl Inner {
     #[inline]
     fn origin(&self, ids: Ids, stack: Option<bool>) -> OriginId {
         match stack.unwrap_or_else(|| self.recorder.may_take_stack()) {
-            true => {
-                let origin = self.recorder.tables().origins[ids.origin];
-                self.stacks.take(origin)
-            }
+            true => self.stacks.take(ids.origin),
             false => ids.origin,
         }
     }
