@@ -99,3 +99,19 @@ def test_the_interpreter_ends_with_tensors_and_a_thread_alive(python, report_of,
     assert report["source"]["complete"]
     found = [group(size, report)["where"].split(" in ")[-1] for size in (1001, 1002, 1003)]
     assert found == ["<module>", "hold", "<lambda>"]
+
+
+def test_a_recording_may_begin_and_end_while_an_optimizer_runs_its_hooks(python):
+    # A hook of the program's own stands for the moment at which another thread gets its turn.
+    done = python("""
+        import torch, vramscope
+        from torch.optim import optimizer as hooks
+        def switch(*_):
+            vramscope.stop() if vramscope.active() else vramscope.start()
+        switch(), switch()
+        hooks.register_optimizer_step_pre_hook(switch)
+        hooks.register_optimizer_step_post_hook(switch)
+        hooks.register_optimizer_step_post_hook(lambda *_: print("stepped"))
+        torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), lr=1).step()
+    """)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "stepped\n", "")

@@ -59,7 +59,7 @@ def watch_steps(model: Any, sync: bool = False) -> None:
 
 def follow_optimizer(session: _session.Session) -> None:
     """Where a program has several optimizers, the first to step sets the pace while it steps."""
-    from torch.optim.optimizer import register_optimizer_step_post_hook
+    from ._torch import step_hooks
 
     _earlier_retries.clear()
     _earlier_retries.update(_retries())
@@ -67,9 +67,9 @@ def follow_optimizer(session: _session.Session) -> None:
     # By id, since an optimizer need not be hashable.
     unled: Counter[int] = Counter()
 
-    def after(optimizer: Any, *_: object) -> None:
+    def after(optimizer: Any) -> None:
         nonlocal leader
-        if session.is_tracing() or _is_inner_step(sys._getframe(1)):
+        if session.is_tracing() or _is_inner_step(sys._getframe(step_hooks.STEP_DEPTH)):
             return
         unled[id(optimizer)] += 1
         if leader() is None or leader() is optimizer or unled[id(optimizer)] >= _SUCCESSION:
@@ -77,7 +77,7 @@ def follow_optimizer(session: _session.Session) -> None:
             leader = weakref.ref(optimizer)
             _end_step(derived=True, sync=False)
 
-    session.cleanups.callback(register_optimizer_step_post_hook(after).remove)
+    step_hooks.after.add(after, until=session.cleanups)
 
 
 def _is_inner_step(wrapper: FrameType) -> bool:

@@ -6,13 +6,9 @@ import sys
 import weakref
 from typing import Any
 
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
-
 from .. import _native
 from .._session import Session
+from . import step_hooks
 
 _PHASE = "_vramscope_phase"
 
@@ -22,23 +18,25 @@ def follow(session: Session, census: _native.Census) -> None:
     # By id, since an optimizer need not be hashable.
     met: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
-    def before(optimizer: Any, *_: object) -> None:
+    def before(optimizer: Any) -> None:
         if session.is_tracing():
             return
         session.catch_up()
         # No hook hears of a step that raises. Kept in the step's frame, the phase ends with that.
-        sys._getframe(1).f_locals[_PHASE] = recording.enter_derived_phase("optimizer")
+        sys._getframe(step_hooks.STEP_DEPTH).f_locals[_PHASE] = recording.enter_derived_phase(
+            "optimizer"
+        )
         # A model that runs only inside a compiled function is never seen to be called.
         if not recording.label_optimizer(optimizer, with_state=False) and id(optimizer) not in met:
             met[id(optimizer)] = optimizer
             census.take(insist=False)
 
-    def after(optimizer: Any, *_: object) -> None:
+    def after(optimizer: Any) -> None:
         if not session.is_tracing():
             session.catch_up()
-            if (phase := sys._getframe(1).f_locals.get(_PHASE)) is not None:
+            if (phase := sys._getframe(step_hooks.STEP_DEPTH).f_locals.get(_PHASE)) is not None:
                 phase.close()
             recording.label_optimizer(optimizer, with_state=True)
 
-    session.cleanups.callback(register_optimizer_step_pre_hook(before).remove)
-    session.cleanups.callback(register_optimizer_step_post_hook(after).remove)
+    step_hooks.before.add(before, until=session.cleanups)
+    step_hooks.after.add(after, until=session.cleanups)
