@@ -122,6 +122,14 @@ def test_a_run_that_fails_to_start_keeps_the_earlier_capture(script, vramscope):
         assert Path("run.vram").read_bytes() == earlier
 
 
+def test_so_does_one_that_fails_after_importing_torch(script, vramscope):
+    vramscope("record", "--", sys.executable, script(PROGRAM))
+    earlier = Path("run.vram").read_bytes()
+    done = vramscope("record", "--", sys.executable, "-c", "import torch, missing", check=False)
+    assert (done.returncode, Path("run.vram").read_bytes()) == (1, earlier)
+    assert "the earlier run.vram is kept" in done.stderr
+
+
 @pytest.mark.parametrize("output", ["nowhere/run.vram", "train.py", "."])
 def test_a_bad_output_is_refused_before_the_program_starts(output, script, vramscope):
     path = script(PROGRAM)
@@ -175,3 +183,18 @@ def test_the_public_routes_give_the_same_answer_and_say_so(script, vramscope, re
 
     assert essentials(cpu(public)) == essentials(cpu(native))
     assert essentials(cpu(native))[1][1] == (4000, "Sequential.*", f"{path}:6 in <module>")
+
+
+def test_a_very_long_capture_gets_no_summary(script, vramscope):
+    # A zstd frame of 129 MiB of zeros, in run-length blocks, stands in for 25 million events.
+    path = script("""
+        import os, subprocess, sys
+        subprocess.run([sys.executable, "-c", "import torch; torch.ones(3)"])
+        block = lambda last: ((128 << 10 << 3) | 2 | last).to_bytes(3, "little") + bytes(1)
+        header = bytes.fromhex("28b52ffda0") + (129 << 20).to_bytes(4, "little")
+        open("run.vram", "ab").write(header + block(0) * (129 * 8 - 1) + block(1))
+        sys.exit(3)
+    """)
+    done = vramscope("record", "--", sys.executable, path, check=False)
+    assert (done.returncode, done.stderr.count("\n")) == (3, 1)
+    assert "too long to sum up" in done.stderr

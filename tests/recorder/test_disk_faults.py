@@ -46,3 +46,12 @@ def test_a_folder_that_vanishes_gives_one_warning(run_with):
     (warning,) = run_with("shutil.rmtree('out')").splitlines()
     assert "out/run.vram" in warning
     assert "has been deleted" in warning
+
+
+def test_a_folder_that_is_renamed_keeps_the_capture(script, vramscope, report_of, tmp_path):
+    (tmp_path / "out").mkdir()
+    path = script("import os, torch; kept = torch.ones(3); os.rename('out', 'moved')")
+    done = vramscope("record", "-o", "out/run.vram", "--", sys.executable, path)
+    (warning,) = done.stderr.splitlines()
+    assert "moved away from" in warning
+    assert report_of("moved/run.vram")["source"]["complete"]

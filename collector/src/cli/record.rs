@@ -1,5 +1,6 @@
 //! `vramscope record`: runs a program with the recorder inside it.
 
+mod earlier;
 mod summary;
 
 use std::ffi::OsString;
@@ -123,6 +124,7 @@ pub fn run(args: Args) -> anyhow::Result<u8> {
         capture: !args.no_capture,
         allocator,
     };
+    let earlier = request.capture.then(|| earlier::Earlier::keep(&request.output)).flatten();
     let outcome = launch::run(program, arguments, &request, dry_run.as_ref())?;
     if outcome.captures.is_empty() {
         if let Some((python, error)) = outcome.missing_package {
@@ -140,6 +142,6 @@ pub fn run(args: Args) -> anyhow::Result<u8> {
              it with -I, -E or -S, and no program that calls vramscope from Rust or C",
         );
     }
-    summary::conclude(&request.output, &outcome.captures, outcome.status);
+    summary::conclude(&request.output, &outcome.captures, outcome.status, earlier);
     Ok(outcome.status)
 }

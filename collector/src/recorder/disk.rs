@@ -96,6 +96,11 @@ impl Disk {
     pub fn close(&self) {
         self.wait();
         self.update(|state| state.closed = true);
+        let path = lock(&self.path).clone();
+        // A relative path says nothing, since the program may have changed its folder.
+        if !self.has_failed() && path.is_absolute() && !path.exists() {
+            let _ = writeln!(io::stderr(), "vramscope: the capture was moved away from {path:?}.");
+        }
         if let Ok(file) = self.file.try_lock() {
             // Explicitly, since forked children share the lock and would keep it.
             let _ = file.unlock();

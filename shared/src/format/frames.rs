@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use zstd::stream::read::Decoder;
-use zstd::zstd_safe::CParameter;
+use zstd::zstd_safe::{self, CParameter};
 
 const MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 /// A checkpoint of ten million live allocations takes about half of this.
@@ -26,6 +26,17 @@ pub fn is_capture(prefix: &[u8]) -> bool {
     }
     matches!(start.first(), Some(0x80..=0x8f | 0xde | 0xdf))
         && start.windows(IDENTITY.len()).any(|window| window == IDENTITY)
+}
+
+/// The sum of the sizes that the whole frames state for their maps. It unpacks nothing.
+pub fn unpacked_bytes(mut capture: &[u8]) -> u64 {
+    let mut total = 0_u64;
+    while let Ok(length @ 1..) = zstd_safe::find_frame_compressed_size(capture) {
+        let stated = zstd_safe::get_frame_content_size(capture).ok().flatten();
+        total = total.saturating_add(stated.unwrap_or(0));
+        capture = &capture[length..];
+    }
+    total
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ mod write;
 
 pub use checkpoint::{Checkpoint, LiveAllocation};
 pub use encode::Encoder;
-pub use frames::{compress, is_capture};
+pub use frames::{compress, is_capture, unpacked_bytes};
 pub use read::{ReadError, read, read_so_far};
 pub use write::write;
 

@@ -9,24 +9,43 @@ use vramscope_shared::format;
 use vramscope_shared::model::{Capture, Marker, NoteLevel};
 use vramscope_shared::report::{Comparison, Report, digest, printable};
 
+use super::earlier::Earlier;
 use crate::cli::input::{self, Selection, file_error};
 use crate::cli::output;
 
 /// The ranks of a job tend to run out alike, and the table counts the events of all.
 const OTHER_DIAGNOSES: usize = 3;
+/// About 25 million events, whose analysis takes 1.3 GB. A job's memory limit may not allow more.
+const MOST_UNPACKED_BYTES: u64 = 128 << 20;
 
-pub fn conclude(output: &Path, captures: &[PathBuf], status: u8) {
+pub fn conclude(output: &Path, captures: &[PathBuf], status: u8, earlier: Option<Earlier>) {
     let here = std::env::current_dir().unwrap_or_default();
     let output = output.strip_prefix(&here).unwrap_or(output);
     let (mut reports, mut idle) = (Vec::new(), Vec::new());
-    // A pipe or a device cannot be read back, and the recorder has told of a file that was deleted.
+    // A pipe or a device cannot be read back, and the recorder has told of a file that is gone.
     for path in captures.iter().filter(|path| path.is_file()) {
         let path = path.strip_prefix(&here).unwrap_or(path);
+        if is_too_long(path) {
+            let path = path.display();
+            output::message(&format!(
+                "wrote {path}, which is too long to sum up here; see it with `vramscope report`"
+            ));
+            continue;
+        }
         match read(path, status) {
             Ok((report, false)) => reports.push((path, report)),
             Ok((report, true)) => idle.push((path, report)),
             Err(error) => output::message(&format!("{error:#}")),
         }
+    }
+    if let (Some(earlier), [(path, report)], [_]) = (earlier, &idle[..], captures)
+        && (status != 0 && *path == output && earlier.restore(output).is_ok())
+    {
+        let path = path.display();
+        output::message(&format!(
+            "the program failed before its first allocation, so the earlier {path} is kept"
+        ));
+        return report.verdict.iter().for_each(|verdict| paragraph(&verdict.to_text()));
     }
     if !reports.is_empty() {
         idle.retain(|(path, _)| std::fs::remove_file(path).is_err());
@@ -53,6 +72,11 @@ fn take_free_name<'a>(output: &'a Path, reports: &mut [(&'a Path, Report)]) {
     {
         *path = output;
     }
+}
+
+fn is_too_long(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.len() > MOST_UNPACKED_BYTES)
+        || std::fs::read(path).is_ok_and(|it| format::unpacked_bytes(&it) > MOST_UNPACKED_BYTES)
 }
 
 /// The report, and whether the process was idle.
