@@ -3,6 +3,8 @@
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
+#include <poll.h>
+#include <signal.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -176,6 +178,14 @@ static void cuda(void) {
     CHECK(stats.spills == 1 && stats.spilled_bytes == 18 * MIB);
 }
 
+static void killed(void) {
+    for (char *at = (char *)1; at <= (char *)200; at++) {
+        vramscope_add("tick", at, 1);
+        poll(NULL, 0, 10);
+    }
+    raise(SIGKILL);
+}
+
 int main(int count, char **words) {
 #define SCENARIO(name) \
     if (count == 2 && !strcmp(words[1], #name)) return name(), 0
@@ -184,6 +194,7 @@ int main(int count, char **words) {
     SCENARIO(odd_arguments);
     SCENARIO(forks);
     SCENARIO(no_exit_handlers);
+    SCENARIO(killed);
     SCENARIO(cuda);
     return 2;
 }

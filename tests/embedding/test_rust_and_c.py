@@ -224,3 +224,11 @@ def test_the_cuda_buffers_example(built, run, vramscope):
     # The simulator's kernels compute nothing, so this is the number that was copied in.
     assert done.stdout.startswith("The first number is 41.\nPeak 4.00 KiB on cuda:0")
     assert "violation" not in done.stderr
+
+
+def test_a_kill_loses_less_than_the_last_second(scenarios, vramscope):
+    # It allocates a byte every 10 ms for two seconds.
+    done = vramscope("record", "--no-stacks", "--", scenarios, "killed", check=False)
+    report = json.loads(vramscope("report", "run.vram", "--format", "json").stdout)
+    assert (done.returncode, report["source"]["complete"]) == (137, False)
+    assert 100 <= by_id(report)["gpu:0"]["end_requested_bytes"] <= 200

@@ -72,16 +72,18 @@ def test_the_capture_opens_while_it_is_written_and_after_a_death(
     assert "incomplete" in vramscope("report", "run.vram").stdout
 
 
-def test_a_kill_loses_less_than_the_last_second(python, report_of, cpu):
+@pytest.mark.parametrize("library", ["CDLL", "PyDLL"], ids=["idle", "holding the GIL"])
+def test_a_kill_loses_less_than_the_last_second(library, python, report_of, cpu):
     # The program's own ticks are the clock, so a machine that stalls fails nothing.
     ticks, ticks_per_s = 345, 100
     done = python(f"""
-        import os, time, torch, vramscope
+        import ctypes, os, sys, torch, vramscope
         vramscope.start()
-        kept = []
+        sys.setswitchinterval(1000)
+        kept, libc = [], ctypes.{library}(None)
         for _ in range({ticks}):
             kept.append(torch.empty(1, dtype=torch.uint8))
-            time.sleep({1 / ticks_per_s})
+            libc.usleep({10**6 // ticks_per_s})
         os.kill(os.getpid(), 9)
     """)
     assert done.returncode == -signal.SIGKILL
