@@ -92,8 +92,10 @@ def main(samples: Path) -> None:
         check_nothing_is_dropped(page, capture)
         picks = [seconds(page, f"pick({step / 20})") for step in range(2, 20)]
         print(f"  from a click to its table: {spread(picks)}")
-        zooms = [seconds(page, f"zoom({turn})") for turn in [-250] * 14 + [250] * 13]
+        zooms = [seconds(page, f"zoom({turn})") for turn in ([-250] * 14 + [250] * 13) * 4]
         print(f"  from a turn of the wheel to the drawn zoom: {spread(zooms)}")
+        late = [turn for turn, taken in enumerate(zooms, 1) if taken > 1 / 60]
+        print(f"  of {len(zooms)} turns, these took longer than a frame at 60 Hz: {late}")
 
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         size = sum(len(gzip.compress(direct.open(server.url + name).read())) for name in APP)
