@@ -202,6 +202,19 @@ pub fn reading(reading: &DeviceReading) -> String {
     )
 }
 
+/// The words of `text`, of which a figure and its unit count as one.
+pub fn with_units(text: &str, units: &[&str]) -> Vec<String> {
+    let mut words: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        let is_unit = units.contains(&word.trim_end_matches(['.', ',', ':', ';', ')']));
+        match words.last_mut().filter(|last| last.ends_with(|end: char| end.is_ascii_digit())) {
+            Some(figure) if is_unit => figure.extend([" ", word]),
+            _ => words.push(word.to_owned()),
+        }
+    }
+    words
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -21,15 +21,8 @@ pub fn unbroken(text: &str) -> String {
         "B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB", "µs", "ms", "s", "min", "h", "W", "MHz",
         "°C",
     ];
-    let mut words = text.split(' ');
-    let mut tied = words.next().unwrap_or_default().to_owned();
-    for word in words {
-        let is_unit = UNITS.contains(&word.trim_end_matches(['.', ',', ':', ';', ')']));
-        let follows_figure = tied.ends_with(|it: char| it.is_ascii_digit());
-        tied.push(if is_unit && follows_figure { '\u{a0}' } else { ' ' });
-        tied.push_str(word);
-    }
-    tied
+    let words = vramscope_shared::report::words::with_units(text, &UNITS);
+    words.iter().map(|word| word.replace(' ', "\u{a0}")).collect::<Vec<_>>().join(" ")
 }
 
 /// A sentence of the report, ready to show.

@@ -3,10 +3,13 @@
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
+use crate::report::words::with_units;
+
 /// The columns of a screen.
 pub const SCREEN_WIDTH: usize = 100;
 
 const INDENT: &str = "  ";
+const UNITS: [&str; 11] = ["B", "KiB", "MiB", "GiB", "TiB", "s", "ms", "µs", "MHz", "W", "°C"];
 
 pub fn width(text: &str) -> usize {
     text.width()
@@ -35,7 +38,8 @@ fn fitting<'a>(
 /// `text` broken at spaces into lines of a screen, of which all but the first are indented.
 pub fn wrap(text: &str) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
-    for word in words(text).iter().map(|word| elide(word, SCREEN_WIDTH - INDENT.len())) {
+    for word in with_units(text, &UNITS).iter().map(|word| elide(word, SCREEN_WIDTH - INDENT.len()))
+    {
         match lines.last_mut() {
             None => lines.push(word),
             Some(line) if width(line) + 1 + width(&word) <= SCREEN_WIDTH => {
@@ -46,20 +50,6 @@ pub fn wrap(text: &str) -> Vec<String> {
         }
     }
     lines
-}
-
-/// A figure and its unit count as one word.
-fn words(text: &str) -> Vec<String> {
-    const UNITS: [&str; 11] = ["B", "KiB", "MiB", "GiB", "TiB", "s", "ms", "µs", "MHz", "W", "°C"];
-    let mut words: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        let is_unit = UNITS.contains(&word.trim_end_matches(['.', ',', ':', ';', ')']));
-        match words.last_mut().filter(|last| last.ends_with(|end: char| end.is_ascii_digit())) {
-            Some(figure) if is_unit => figure.extend([" ", word]),
-            _ => words.push(word.to_owned()),
-        }
-    }
-    words
 }
 
 #[cfg(test)]
