@@ -3,20 +3,16 @@
 usage: viewer.py SAMPLES   (the folder of public samples, with `tools` beside it)
 """
 
-import gzip
 import json
 import statistics
 import subprocess
 import sys
-import urllib.request
 from pathlib import Path
 
 from measure import COMMAND, bare_load, best_costs, capture_of, stretched
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "browser"))
-from viewer_driver import Page, chromium, serving
-
-APP = ["index.html", "viewer.css", "icon.svg", "boot.js", "viewer.js", "viewer.wasm"]
+from viewer_driver import Page, chromium, gzipped_app_bytes, serving
 
 # All times are taken inside the page, in seconds. Reading a pixel makes the browser finish drawing.
 STOPWATCH = """
@@ -97,9 +93,7 @@ def main(samples: Path) -> None:
         late = [turn for turn, taken in enumerate(zooms, 1) if taken > 1 / 60]
         print(f"  of {len(zooms)} turns, these took longer than a frame at 60 Hz: {late}")
 
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        size = sum(len(gzip.compress(direct.open(server.url + name).read())) for name in APP)
-        print(f"the app, gzipped: {size:,} bytes")
+        print(f"the app, gzipped: {gzipped_app_bytes(server.url):,} bytes")
 
 
 if __name__ == "__main__":

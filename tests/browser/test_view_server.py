@@ -1,19 +1,17 @@
 """What `vramscope view` serves, to whom, and when it refuses to start."""
 
 import contextlib
-import gzip
 import http.client
 import json
 import os
 import select
 import signal
 import socket
-import urllib.request
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from viewer_driver import PATIENCE_S, serving
+from viewer_driver import PATIENCE_S, gzipped_app_bytes, serving
 
 TRACE = [(1024, "/app/a.py", "f")]
 
@@ -47,9 +45,7 @@ def test_only_the_given_file_is_served(server, tmp_path):
 
 
 def test_the_app_is_at_most_a_megabyte_gzipped(bare_url):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    app = ["index.html", "viewer.css", "icon.svg", "boot.js", "viewer.js", "viewer.wasm"]
-    assert sum(len(gzip.compress(direct.open(bare_url + it).read())) for it in app) <= 1_000_000
+    assert gzipped_app_bytes(bare_url) <= 1_000_000
 
 
 def test_the_host_header_must_be_loopback(server):

@@ -1,10 +1,12 @@
 """Starts `vramscope view` and a real Chromium, and works the page as a user would."""
 
 import contextlib
+import gzip
 import os
 import shutil
 import subprocess
 import sys
+import urllib.request
 from pathlib import Path
 
 from selenium import webdriver
@@ -55,6 +57,12 @@ def serving(command, *args, **popen_options):
             yield server
         finally:
             server.kill()
+
+
+def gzipped_app_bytes(url):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    app = ["index.html", "viewer.css", "icon.svg", "boot.js", "viewer.js", "viewer.wasm"]
+    return sum(len(gzip.compress(direct.open(url + name).read())) for name in app)
 
 
 @contextlib.contextmanager
