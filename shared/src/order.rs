@@ -1,7 +1,7 @@
-//! Stable sorting for short lists, with one copy of the algorithm.
+//! Stable sorting with one copy of the algorithm.
 //!
 //! The standard sorts compile to 5 KB at each call, which in all is a tenth of the page's download.
-//! They are quicker, and so stay for lists that grow with the number of events.
+//! They are quicker, and so stay for a trace's memory events and a checkpoint's allocations.
 
 use std::cmp::Ordering;
 
