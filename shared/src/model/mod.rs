@@ -6,6 +6,7 @@
 mod builder;
 mod capture;
 mod category;
+mod dtype;
 mod header;
 mod ids;
 mod kind;
@@ -19,6 +20,7 @@ mod tables;
 pub use builder::{CaptureBuilder, InvalidRecord};
 pub use capture::{Allocation, Capture, Change, Event, Instant, StartState};
 pub use category::Category;
+pub use dtype::TORCH_DTYPES;
 pub use header::{Clock, Header, Settings, Simulation};
 pub use ids::{
     AllocationId, DeviceId, FrameId, LabelsId, MarkerId, OriginId, PlacementId, SegmentId, StackId,

@@ -7,40 +7,8 @@ use std::sync::OnceLock;
 
 use pyo3::prelude::*;
 use pyo3::types::PyType;
+use vramscope_shared::model::TORCH_DTYPES;
 
-/// With their sizes in bytes, in the order of `c10::ScalarType`, which saved models depend on.
-const DTYPES: [(&str, u64); 30] = [
-    ("uint8", 1),
-    ("int8", 1),
-    ("int16", 2),
-    ("int32", 4),
-    ("int64", 8),
-    ("float16", 2),
-    ("float32", 4),
-    ("float64", 8),
-    ("complex32", 4),
-    ("complex64", 8),
-    ("complex128", 16),
-    ("bool", 1),
-    ("qint8", 1),
-    ("quint8", 1),
-    ("qint32", 4),
-    ("bfloat16", 2),
-    ("quint4x2", 1),
-    ("quint2x4", 1),
-    ("bits1x8", 1),
-    ("bits2x4", 1),
-    ("bits4x2", 1),
-    ("bits8", 1),
-    ("bits16", 2),
-    ("float8_e5m2", 1),
-    ("float8_e4m3fn", 1),
-    ("float8_e5m2fnuz", 1),
-    ("float8_e4m3fnuz", 1),
-    ("uint16", 2),
-    ("uint32", 4),
-    ("uint64", 8),
-];
 const BFLOAT16: u16 = 15;
 /// A shape of more dimensions lies behind a pointer.
 const INLINE_DIMENSIONS: usize = 5;
@@ -160,7 +128,7 @@ impl<'a> RawTensor<'a> {
     /// With the bytes of all its elements.
     pub fn dtype(&self) -> Option<(&'static str, u64)> {
         let elements = self.layout.dimensions + TO_ELEMENTS;
-        let &(name, size) = DTYPES.get(usize::from(self.read(elements + 1) as u16))?;
+        let &(name, size) = TORCH_DTYPES.get(usize::from(self.read(elements + 1) as u16))?;
         Some((name, size.saturating_mul(self.read(elements) as u64)))
     }
 

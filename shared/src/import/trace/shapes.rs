@@ -2,26 +2,8 @@
 //! the output only for the few that do nothing but allocate.
 
 use super::json::{Raw, Text};
+use crate::model::TORCH_DTYPES;
 
-/// Name and bytes, by `c10::ScalarType`.
-const DTYPES: [(&str, u64); 16] = [
-    ("uint8", 1),
-    ("int8", 1),
-    ("int16", 2),
-    ("int32", 4),
-    ("int64", 8),
-    ("float16", 2),
-    ("float32", 4),
-    ("float64", 8),
-    ("complex32", 4),
-    ("complex64", 8),
-    ("complex128", 16),
-    ("bool", 1),
-    ("qint8", 1),
-    ("quint8", 1),
-    ("qint32", 4),
-    ("bfloat16", 2),
-];
 /// PyTorch's CUDA allocator does not split off a rest of this size or less.
 const MOST_PADDING: u64 = (1 << 20) + 512;
 
@@ -43,7 +25,8 @@ impl Tensor {
         };
         let inputs: Vec<Text> = inputs.parse()?;
         let lengths: Vec<u64> = serde_json::from_str(&inputs.get(shape_at)?.0).ok()?;
-        let dtype = dtype_at.and_then(|at| DTYPES.get(inputs.get(at)?.0.parse::<usize>().ok()?));
+        let dtype =
+            dtype_at.and_then(|at| TORCH_DTYPES.get(inputs.get(at)?.0.parse::<usize>().ok()?));
         let elements = lengths.iter().try_fold(1, |all: u64, &length| all.checked_mul(length))?;
         Some(Self {
             shape: lengths.iter().map(u64::to_string).collect::<Vec<_>>().join(","),
