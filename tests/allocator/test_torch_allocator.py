@@ -150,6 +150,11 @@ def test_running_out_raises_pytorchs_error_and_is_recorded(cuda):
     assert run.report["steps"][0]["retries"] is not None
 
 
+def test_a_limit_shows_as_a_smaller_card(cuda):
+    run = cuda("out_of_memory")
+    assert run.reserved > 160 * MIB and run.card == [256 * MIB - run.reserved, 256 * MIB]
+
+
 def test_the_pressure_callback_can_make_room(cuda):
     run = cuda("pressure")
     assert run.refused[0] == "OutOfMemoryError" and "limit" not in run.refused[1]

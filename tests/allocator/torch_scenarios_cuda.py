@@ -158,6 +158,7 @@ def out_of_memory():
     loading = nn.Linear(4096, 4096, device="cuda")
     found = {"limit": refusal(lambda: block(230)), "after": block(100).data_ptr()}
     vramscope.step()
+    found["reserved"], found["card"] = torch.cuda.memory_reserved(), torch.cuda.mem_get_info()
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(0.125)
     found["fraction"] = refusal(lambda: block(100))

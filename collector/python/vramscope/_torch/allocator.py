@@ -28,6 +28,8 @@ def replace(limit: int | None, spill: bool) -> Literal["cuda", "cpu"]:
     torch._C._cuda_changeCurrentAllocator(handle)
     _native.serve_cuda(handle)
     _redirect_functions()
+    if limit is not None:
+        _show_smaller_card(limit)
     when_imported("torch._inductor.config", _avoid_graph_trees)
     return "cuda"
 
@@ -62,6 +64,24 @@ def _redirect_functions() -> None:
     torch.UntypedStorage._share_cuda_ = _refusal(
         "a CUDA tensor cannot be shared with another process (send a CPU copy)"
     )
+
+
+def _show_smaller_card(limit: int) -> None:
+    """Programs size their caches, and place their layers, by what the card says is free."""
+
+    def limited(ask: Callable[[int], tuple[int, int]]) -> Callable[[int], tuple[int, int]]:
+        def memory_info(device: int) -> tuple[int, int]:
+            free, total = ask(device)
+            index = torch.cuda.current_device() if device < 0 else device
+            reserved = _native.allocator_stats(index)["reserved_bytes"][0]
+            return min(free, max(limit - reserved, 0)), min(total, limit)
+
+        return memory_info
+
+    askers = {torch._C._cudart: "cudaMemGetInfo", torch._C: "_accelerator_getMemoryInfo"}
+    for owner, name in askers.items():
+        if hasattr(owner, name):
+            setattr(owner, name, limited(getattr(owner, name)))
 
 
 def _refusal(what: str) -> Callable[..., NoReturn]:
