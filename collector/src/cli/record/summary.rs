@@ -21,7 +21,7 @@ const MOST_UNPACKED_BYTES: u64 = 128 << 20;
 pub fn conclude(output: &Path, captures: &[PathBuf], status: u8, earlier: Option<Earlier>) {
     let here = std::env::current_dir().unwrap_or_default();
     let output = output.strip_prefix(&here).unwrap_or(output);
-    let (mut reports, mut idle) = (Vec::new(), Vec::new());
+    let (mut reports, mut idle, mut has_long) = (Vec::new(), Vec::new(), false);
     // A pipe or a device cannot be read back, and the recorder has told of a file that is gone.
     for path in captures.iter().filter(|path| path.is_file()) {
         let path = path.strip_prefix(&here).unwrap_or(path);
@@ -30,6 +30,7 @@ pub fn conclude(output: &Path, captures: &[PathBuf], status: u8, earlier: Option
             output::message(&format!(
                 "wrote {path}, which is too long to sum up here; see it with `vramscope report`"
             ));
+            has_long = true;
             continue;
         }
         match read(path, status) {
@@ -47,7 +48,7 @@ pub fn conclude(output: &Path, captures: &[PathBuf], status: u8, earlier: Option
         ));
         return report.verdict.iter().for_each(|verdict| paragraph(&verdict.to_text()));
     }
-    if !reports.is_empty() {
+    if has_long || !reports.is_empty() {
         idle.retain(|(path, _)| std::fs::remove_file(path).is_err());
         take_free_name(output, &mut reports);
     }
