@@ -1,9 +1,15 @@
 """Phases, tags, resets and the settings that thin a capture."""
 
+import asyncio
+import copy
+import inspect
 import json
 import os
+import pickle
 import threading
+import weakref
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -202,3 +208,73 @@ def test_the_calls_break_no_compiled_graph():
 
     with vramscope.record():
         assert double(torch.ones(1)).item() == 2
+
+
+def test_a_decorator_tags_a_generator_or_a_task_only_while_it_runs(group):
+    kept = []
+
+    @vramscope.tag("generator")
+    def generator():
+        try:
+            kept.append(take((yield take(1001))))
+            yield
+        finally:
+            kept.append(take(1003))
+
+    async def task(size):
+        await asyncio.sleep(0)
+        return take(size)
+
+    @vramscope.tag("stream")
+    async def stream():
+        yield await task(1007)
+
+    async def serve():
+        tasks = [vramscope.tag(f"task {size}")(task) for size in (1005, 1006)]
+        assert all(map(inspect.iscoroutinefunction, tasks))
+        kept.extend(await asyncio.gather(tasks[0](1005), tasks[1](1006)))
+        async for made in stream():
+            kept.extend([made, take(1008)])
+
+    with vramscope.record():
+        running = generator()
+        yielded = weakref.ref(next(running))
+        assert yielded() is None
+        kept.append(take(1004))
+        running.send(1002)
+        running.close()
+        asyncio.run(serve())
+    tags = [group(size)["tag"] for size in range(1002, 1009)]
+    assert tags == ["generator", "generator", None, "task 1005", "task 1006", "stream", None]
+
+
+def test_the_tensors_of_a_cache_object_are_tagged_and_not_its_model(group):
+    with vramscope.record():
+        model = torch.nn.Linear(251, 1, bias=False)
+        cache = SimpleNamespace(model=model, layers=[SimpleNamespace(keys=take(1001))])
+        vramscope.tag_tensor(cache, "kv cache")
+    assert (group(1001)["tensor_tag"], group(1004)["tensor_tag"]) == ("kv cache", None)
+
+
+def test_a_watched_model_is_saved_and_copied_as_if_it_were_not():
+    model = torch.nn.Linear(2, 2)
+    model.register_forward_hook(print)
+    plain = pickle.loads(pickle.dumps(model))
+    with vramscope.record():
+        vramscope.watch_steps(model)
+        saved = pickle.dumps(model)
+        for one in (model, copy.deepcopy(model), pickle.loads(saved)):
+            one(torch.ones(2))
+    assert b"vramscope" not in saved and len(vramscope.report()["steps"]) == 1
+    assert pickle.loads(saved)._forward_hooks == plain._forward_hooks
+    assert vars(model._forward_hooks) == {}
+
+
+def test_a_mark_with_the_wrong_kind_of_argument_warns():
+    with vramscope.record():
+        vramscope.watch_steps(take)
+        vramscope.name_models([torch.nn.ReLU()])
+    assert vramscope.report()["warnings"] == [
+        "watch_steps() needs a module, and was given a function.",
+        "name_models() needs a dict, and was given a list.",
+    ]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 from . import _native, _session
+from ._decorate import decorate
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -57,12 +57,7 @@ class _Scope:
             scope.close()
 
     def __call__(self, function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-        @functools.wraps(function)
-        def scoped(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-            with type(self)(self._name):
-                return function(*args, **kwargs)
-
-        return scoped
+        return decorate(function, lambda: type(self)(self._name))
 
 
 class phase(_Scope):
@@ -80,14 +75,14 @@ class tag(_Scope):
 
 
 def tag_tensor(tensor: _Tensor, name: str) -> _Tensor:
-    """Labels the memory of a tensor, or of those in a list, tuple or dict, and returns it.
+    """Labels the memory of a tensor, or of those in a container or a cache, and returns it.
 
     Views share the label, and the first label is kept.
     """
     if (recording := _recording()) is not None:
         from ._storages import storages_in
 
-        for storage in storages_in(tensor):
+        for storage in storages_in(tensor, object_depth=2):
             recording.tag_tensor(str(storage.device), storage.data_ptr(), _text(name))
     return tensor
 
@@ -97,13 +92,17 @@ def name_models(models: Mapping[str, Any]) -> None:
 
     Values that are not modules are passed over, so a pipeline's `components` can be given as is.
     """
-    if (recording := _recording()) is not None:
-        for name, model in models.items():
-            if hasattr(type(model), "named_modules"):
-                recording.name_model(_text(name), model)
-        if (session := _session.current) is not None and session.models is not None:
-            with session.guarded("following a model"):
-                session.models.notice(thorough=False)
+    if (recording := _recording()) is None or (session := _session.current) is None:
+        return
+    if not hasattr(type(models), "items"):
+        session.warn(f"name_models() needs a dict, and was given a {type(models).__name__}.")
+        return
+    for name, model in models.items():
+        if hasattr(type(model), "named_modules"):
+            recording.name_model(_text(name), model)
+    if session.models is not None:
+        with session.guarded("following a model"):
+            session.models.notice(thorough=False)
 
 
 def release(name: str) -> None:

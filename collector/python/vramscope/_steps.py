@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import weakref
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -38,6 +38,9 @@ def watch_steps(model: Any, sync: bool = False) -> None:
     """Makes each call of `model` a step, until the recording ends."""
     if (session := _session.recording()) is None:
         return
+    if not hasattr(type(model), "register_forward_hook"):
+        session.warn(f"watch_steps() needs a module, and was given a {type(model).__name__}.")
+        return
     calls = threading.local()
 
     def before(*_: object) -> None:
@@ -53,8 +56,26 @@ def watch_steps(model: Any, sync: bool = False) -> None:
     if earlier := _watched.get(model):
         earlier.close()
     hooks = _watched[model] = session.cleanups.enter_context(contextlib.ExitStack())
-    hooks.callback(model.register_forward_pre_hook(before).remove)
-    hooks.callback(model.register_forward_hook(after).remove)
+    for handle in (model.register_forward_pre_hook(before), model.register_forward_hook(after)):
+        _keep_out_of_copies(handle)
+        hooks.callback(_unhook, handle)
+
+
+def _keep_out_of_copies(handle: Any) -> None:
+    """A saved model must not need vramscope, and the calls of an averaged copy are no steps."""
+
+    def without_the_hook(_protocol: int) -> tuple[object, ...]:
+        others = [item for item in handle.hooks_dict_ref().items() if item[0] != handle.id]
+        return OrderedDict, (), None, None, iter(others)
+
+    # Both pickle and deepcopy ask the table itself for this, and not its class.
+    handle.hooks_dict_ref().__reduce_ex__ = without_the_hook
+
+
+def _unhook(handle: Any) -> None:
+    handle.remove()
+    if (table := handle.hooks_dict_ref()) is not None:
+        vars(table).pop("__reduce_ex__", None)
 
 
 def follow_optimizer(session: _session.Session) -> None:

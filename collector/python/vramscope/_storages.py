@@ -6,23 +6,39 @@ import contextlib
 import gc
 import sys
 from collections.abc import Iterable, Iterator
+from types import ModuleType
 from typing import Any
 
 _SPARSE_PARTS = ("_indices", "_values", "crow_indices", "col_indices", "values")
 
 
-def storages_in(value: object) -> list[Any]:
-    """The storages of a tensor, or of the tensors in nested lists, tuples and dicts."""
-    found, seen, waiting = [], set(), [value]
+def storages_in(value: object, object_depth: int = 0) -> list[Any]:
+    """The storages of a tensor, or of the tensors in nested lists, tuples and dicts, and in the
+    attributes of objects that lie at most `object_depth` deep in one another."""
+    found, seen, waiting = [], set(), [(value, object_depth)]
     while waiting:
-        item = waiting.pop()
+        item, depth = waiting.pop()
         if id(item) not in seen:
             seen.add(id(item))
             if isinstance(item, list | tuple | dict):
-                waiting.extend(item.values() if isinstance(item, dict) else item)
+                parts = item.values() if isinstance(item, dict) else item
+                waiting.extend((part, depth) for part in parts)
             else:
                 found.append(item)
+                if depth > 0:
+                    waiting.append((_attributes(item), depth - 1))
     return _storages(found, with_gradients=False)
+
+
+def _attributes(item: object) -> dict[str, object] | None:
+    """A cache may refer to its model, whose weights are no part of it."""
+    kind = type(item)
+    if issubclass(kind, type | ModuleType) or hasattr(kind, "named_modules"):
+        return None
+    try:
+        return object.__getattribute__(item, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return None
 
 
 def all_storages() -> list[Any]:
