@@ -37,7 +37,7 @@ def reports(run):
     ooms = ("building", "moving", "reading_a_checkpoint", "forward", "backward", "optimizer")
     return run(
         *("training", "recomputing", "compiled_function", "marked", "closure"),
-        *("pipeline", "growing_inputs", "odd_weights", "sharded"),
+        *("pipeline", "growing_inputs", "odd_weights", "tied_weights", "sharded"),
         *(f"oom_in_{stage}" for stage in ooms),
     )
 
@@ -134,6 +134,11 @@ def test_tied_flat_and_many_dimensional_weights(gpu):
         ("lm.wide", "parameter", 216 * 2): ([2, 3, 2, 3, 2, 3], "bfloat16"),
         ("lm.wide", "other", 77 * 8): ([77], "int64"),
     }
+
+
+def test_the_state_of_a_tied_weight_has_its_path(gpu):
+    end = gpu("tied_weights")["end"]
+    assert held(end, "optimizer state") == {"Sequential.embed": 2 * MIB}
 
 
 def test_a_sharded_model_is_labelled_through_its_wrappers(gpu):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections import OrderedDict
 
 import torch
 import torch._dynamo  # Once, rather than for each child's optimizer.
@@ -143,6 +144,15 @@ def odd_weights():
     model["wide"].weight = nn.Parameter(torch.empty(2, 3, 2, 3, 2, 3, dtype=torch.bfloat16))
     model["wide"].register_buffer("table", torch.empty(77, dtype=torch.int64))
     vramscope.name_models({"lm": model.cuda()})
+
+
+def tied_weights():
+    global model, optimizer
+    model = nn.Sequential(OrderedDict(embed=nn.Embedding(512, 512), head=nn.Linear(512, 512)))
+    model.head.weight = model.embed.weight
+    optimizer = torch.optim.Adam(model.cuda().parameters())
+    model(torch.zeros(8, dtype=torch.int64, device="cuda")).sum().backward()
+    optimizer.step()
 
 
 def sharded():

@@ -84,15 +84,16 @@ impl Session {
 
     /// Labels the weights and gradients of modules, which come with their paths.
     pub fn label_modules(&self, modules: &[(Bound<PyAny>, StringId)]) {
-        let mut batch = Batch::default();
+        let (mut batch, mut owners) = (Batch::default(), FxHashMap::default());
         for (module, path) in modules {
             for (weight, category) in weights(module) {
                 let add = &mut |description| batch.add(self, weight.as_ptr() as usize, description);
-                lock(&self.labeller.owners).insert(weight.as_ptr() as usize, *path);
+                owners.entry(weight.as_ptr() as usize).or_insert(*path);
                 self.describe(&weight, Part::Data, Some(category), Some(*path), add);
                 self.describe(&weight, Part::Gradient, Some(Category::Gradient), Some(*path), add);
             }
         }
+        lock(&self.labeller.owners).extend(owners);
         batch.log(self);
     }
 
