@@ -39,6 +39,13 @@ pub fn largest_first<K, V, S>(map: &mut indexmap::IndexMap<K, V, S>, bytes: impl
     rearrange(sources, &mut |a, b| map.swap_indices(a, b));
 }
 
+/// For a B-tree, in place of `collect`, which brings a sort of its own.
+pub fn gather<T, C: Default + Extend<T>>(items: impl IntoIterator<Item = T>) -> C {
+    let mut collection = C::default();
+    collection.extend(items);
+    collection
+}
+
 #[inline(never)]
 fn sorted_positions(length: usize, compare: &dyn Fn(usize, usize) -> Ordering) -> Vec<usize> {
     let mut positions: Vec<usize> = (0..length).collect();

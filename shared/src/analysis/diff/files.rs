@@ -1,8 +1,9 @@
 //! Finds a source file again in another checkout or virtual environment, on any system.
 
-use crate::order::Order;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+
+use crate::order::{Order, gather};
 
 /// For each path of `before` that has one, its twin in `after`: the file of that name whose path
 /// ends most alike.
@@ -24,7 +25,7 @@ pub fn pair<'a>(
         }
     }
     candidates.order();
-    let mut twins: BTreeMap<_, _> = before.intersection(after).map(|&path| (path, path)).collect();
+    let mut twins: BTreeMap<_, _> = gather(before.intersection(after).map(|&path| (path, path)));
     let mut taken = BTreeSet::new();
     for (_, old, new) in candidates {
         if !twins.contains_key(old) && taken.insert(new) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::lines::{self, Behaviour, Lines};
 use super::{Pair, files, origins};
+use crate::order::gather;
 use crate::report::{Report, split_frame};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -84,6 +85,6 @@ impl<'a> Functions<'a> {
     }
 
     fn paths(&self) -> BTreeSet<&'a str> {
-        self.0.keys().map(|&(path, _)| path).collect()
+        gather(self.0.keys().map(|&(path, _)| path))
     }
 }

@@ -16,7 +16,7 @@ use super::{ImportError, shorten};
 use crate::model::{
     Capture, CaptureBuilder, Device, Header, Marker, Measure, OutOfMemory, State, StateRole,
 };
-use crate::order::Order;
+use crate::order::{Order, gather};
 use crate::report::{printable, words};
 use crate::units::format_bytes;
 
@@ -144,7 +144,7 @@ fn release(release: Release, ram: &FxHashMap<u64, u64>, origins: &mut Origins) -
         }
     }
     let (time, mut files) = (release.time_s.0, release.files.unwrap_or_default());
-    let alive = release.alive.map(BTreeSet::from_iter);
+    let alive = release.alive.map(gather::<_, BTreeSet<_>>);
     let markers = held.into_iter().flat_map(|(name, state)| {
         let marker = Marker::Release {
             alive: alive.as_ref().map(|alive| alive.contains(&name)),

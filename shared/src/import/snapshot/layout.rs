@@ -7,6 +7,7 @@ use super::{Result, SnapshotError};
 use crate::import::pickle::{Document, Kind, TextId, Value};
 use crate::import::quote;
 use crate::model::Device;
+use crate::order::gather;
 
 pub(super) struct Layout {
     /// The GPUs in order, then the host.
@@ -118,7 +119,7 @@ fn read_settings(document: &Document, dict: Value) -> Result<BTreeMap<String, St
         }
     })?;
     document.spend(chosen.values().map(|value| value.len() as u64).sum())?;
-    Ok(chosen.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+    Ok(gather(chosen.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned()))))
 }
 
 struct Devices<'a> {
