@@ -11,6 +11,16 @@ from snapshot_parts import levels, training
 
 SEEDS = Path(__file__).parents[2] / "shared" / "tests" / "fixtures" / "seeds"
 NOISE = ["Loading shards: 100%|██| 2/2 [00:01<00:00]", "warning: {unclosed", '{"loss": 0.5}', "[3]"]
+UNCLOSED = """Model config {
+  "layers": 2
+}
+tensor([[1., 2.],
+        [3., ..., 4.]])
+settings = {
+  'rate': 0.1}
+devices: [0, 1,
+  cpu]
+"""
 
 
 def each_line(change):
@@ -33,6 +43,13 @@ WAYS = {
     "a prefix that ends in a number": each_line(lambda at, line: f"job | {at * 7} {line}"),
     "lines between": each_line(between),
     "lines after": lambda text: "\n".join([text, *NOISE]).encode(),
+    "journalctl": each_line(lambda at, line: f"Jan 02 10:00:{at % 60:02} box python[17]: {line}"),
+    "one prefix for it all": lambda text: f"10:00:00 INFO found: {text}".encode(),
+    "open brackets before": lambda text: (UNCLOSED + text).encode(),
+    "words after": lambda text: f"{text.rstrip()} (took 3 s)\n".encode(),
+    "a command that names a mark": lambda text: f'$ grep "[SYCL-MEMTRACE]" a.log\n{text}'.encode(),
+    "gzip with padding": lambda text: gzip.compress(text.encode()) + bytes(9) + b"\n",
+    "joined gzip": lambda text: b"".join(gzip.compress(it.encode()) for it in (text[:9], text[9:])),
     "a late start": lambda text: ("compiling kernels\n" * 30_000 + text).encode(),
     "other bytes": lambda text: b"caf\xe9 \x00\x01\n" + text.encode() + b"\nfin\xe9\n",
 }
@@ -126,10 +143,21 @@ def test_damaged_and_ambiguous_text_says_what_it_is(vramscope, own_report):
     assert "schema 2" in refusal(vramscope, json.dumps({**report, "schema": 2}))
     report["devices"][0]["peak"]["requested_bytes"] += 1
     assert "do not add up" in refusal(vramscope, json.dumps(report))
-    assert "both a vramscope report and a vramscope report" in refusal(vramscope, text + text)
+    assert "a vramscope report and then another" in refusal(vramscope, text + text)
     logs = "\n".join(min(SEEDS.glob(f"{kind}*")).read_text() for kind in ("memtrace", "step"))
     assert "both a SYCL memtrace log and a step probe log" in refusal(vramscope, logs)
     assert "vramscope needs" in refusal(vramscope, "[" * 1_000_000)
+    assert "its JSON is damaged" in refusal(vramscope, 'log {"traceEvents": []}, {"ph": "X"}]}')
+    diff = vramscope("diff", own_report, own_report, "--format", "json").stdout
+    assert 'JSON of another kind, with keys such as "devices"' in refusal(vramscope, diff)
+    long = json.dumps({**report, "warnings": ["x" * (17 << 20)]})
+    assert "a string of over 16 MiB" in refusal(vramscope, long)
+
+
+def test_a_bad_plan_file_is_named(vramscope, tmp_path):
+    (tmp_path / "plan.txt").write_text("[{")
+    said = vramscope("plan", "--plan", "@plan.txt", cwd=tmp_path, check=False).stderr
+    assert "plan.txt: the plan is not JSON" in said and "@FILE" not in said
 
 
 def test_a_large_file_shows_a_bar_on_a_terminal(vramscope, tmp_path):

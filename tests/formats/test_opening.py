@@ -99,6 +99,10 @@ BROKEN = {
         with_trace(event("alloc", 0, 1, frames=frames(1) * 16385)),
         "16384 frames",
     ),
+    "profile_plot": (
+        with_trace(event("alloc", 0, 1, frames=frames(0, filename="none"))),
+        "export_chrome_trace",
+    ),
     "long string": (pickle.dumps("x" * (16 << 20) + "x"), "bytes in a string"),
     "squared": (squared(), "same data far more often"),
 }

@@ -127,3 +127,10 @@ def test_a_damaged_line_is_named(read, index, old, new):
 def test_a_log_without_steps_is_refused(vramscope, tmp_path):
     (tmp_path / "tail.log").write_text("\n".join(probe()[22:]))
     assert "no STEP line" in vramscope("report", tmp_path / "tail.log", check=False).stderr
+
+
+def test_lines_that_are_logged_twice_count_once(read):
+    once, twice = read(probe()), read([f"[rank{n}]: {line}" for line in probe() for n in (0, 1)])
+    assert {**twice, "warnings": 0} == {**once, "warnings": 0}
+    (added,) = set(twice["warnings"]) - set(once["warnings"])
+    assert "logged more than once" in added

@@ -66,7 +66,7 @@ struct Outcome {
 }
 
 pub fn run(args: Args) -> anyhow::Result<u8> {
-    let steps = steps::parse(&plan_text(&args.plan)?)?;
+    let steps = read_plan(&args.plan)?;
     let mut settings = flags::settings(|name| std::env::var_os(name))?;
     settings.limit = args.limit.or(settings.limit);
     let mut log: Box<dyn Write> = match &args.log {
@@ -99,15 +99,21 @@ pub fn run(args: Args) -> anyhow::Result<u8> {
     Ok(0)
 }
 
-fn plan_text(argument: &str) -> anyhow::Result<String> {
-    let Some(path) = argument.strip_prefix('@').map(Path::new) else { return Ok(argument.into()) };
+fn read_plan(argument: &str) -> anyhow::Result<Vec<Step>> {
+    let Some(path) = argument.strip_prefix('@').map(Path::new) else {
+        return steps::parse(argument).map_err(|error| match error.is::<serde_json::Error>() {
+            true => anyhow::anyhow!("{error:#}; for a file, write @FILE"),
+            false => error,
+        });
+    };
     let source: Box<dyn Read> = match is_stdin(path) {
         true => Box::new(std::io::stdin()),
         false => Box::new(File::open(path).map_err(|error| file_error(path, error))?),
     };
     let is_plan = |json: &str| json.starts_with('[') && json.contains("\"op\"");
-    vramscope_shared::read_json(std::io::BufReader::new(source), is_plan)
-        .map_err(|error| file_error(path, error))
+    let text = vramscope_shared::read_json(std::io::BufReader::new(source), is_plan)
+        .map_err(|error| file_error(path, error))?;
+    steps::parse(&text).map_err(|error| file_error(path, format_args!("{error:#}")))
 }
 
 fn open(

@@ -1,7 +1,9 @@
 //! Takes gzip or zstd off a file, as a stream.
 
 use std::fmt;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
+
+use flate2::bufread::GzDecoder;
 
 use super::limits::{MAX_COMPRESSION_LAYERS, MAX_DECOMPRESSED_BYTES};
 
@@ -59,10 +61,31 @@ impl Compression {
             return Err(io::Error::other(CompressionError::TooLarge));
         }
         let decoder: Box<dyn Read> = match self {
-            Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(packed)),
+            Self::Gzip => Box::new(GzipMembers(Some(GzDecoder::new(BufReader::new(packed))))),
             Self::Zstd => Box::new(zstd::Decoder::new(packed)?),
         };
         Ok(Decompressed { decoder, compression: self, room: MAX_DECOMPRESSED_BYTES })
+    }
+}
+
+/// Gzip files that were joined. The zeros or the line end that a transfer left after one are no data.
+struct GzipMembers<R>(Option<GzDecoder<R>>);
+
+impl<R: BufRead> Read for GzipMembers<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let count = member.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            let rest = member.get_mut();
+            while matches!(rest.fill_buf()?, [0 | b'\r' | b'\n', ..]) {
+                rest.consume(1);
+            }
+            let goes_on = !rest.fill_buf()?.is_empty();
+            self.0 = self.0.take().filter(|_| goes_on).map(|it| GzDecoder::new(it.into_inner()));
+        }
+        Ok(0)
     }
 }
 

@@ -50,6 +50,15 @@ pub(crate) fn describe(prefix: &[u8]) -> String {
     }
 }
 
+/// The same for a JSON document of an unknown kind.
+pub(crate) fn describe_json(keys: impl Iterator<Item = String>) -> String {
+    let keys: Vec<String> = keys.take(6).map(|key| quote(&key)).collect();
+    match keys.is_empty() {
+        true => "JSON".to_owned(),
+        false => format!("JSON of another kind, with keys such as {}", keys.join(", ")),
+    }
+}
+
 /// What the first bytes say for certain. Some of these formats can begin as a pickle does.
 pub(crate) fn by_signature(prefix: &[u8]) -> Option<&'static str> {
     match prefix {

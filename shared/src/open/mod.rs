@@ -29,7 +29,7 @@ pub enum OpenError {
     Unreadable(io::Error),
     #[error("seems to be {seems}; {NEEDS}")]
     Foreign { seems: String },
-    #[error("it holds both {first} and {second}; put each in a file of its own")]
+    #[error("it holds {}; put each in a file of its own", both(first, second))]
     Ambiguous { first: &'static str, second: &'static str },
     #[error("its {what} is larger than the limit of {} GiB", limit >> 30)]
     TooLarge { what: &'static str, limit: u64 },
@@ -43,6 +43,13 @@ pub enum OpenError {
     Pickle(PickleError),
     #[error(transparent)]
     Snapshot(SnapshotError),
+}
+
+fn both(first: &str, second: &str) -> String {
+    match first == second {
+        true => format!("{first} and then another"),
+        false => format!("both {first} and {second}"),
+    }
 }
 
 impl From<io::Error> for OpenError {

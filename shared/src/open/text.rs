@@ -1,12 +1,12 @@
 //! Tells the text formats apart: a plot's page, a JSON document, or a log.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io::{BufReader, Read};
 
 use serde::de::IgnoredAny;
 
 use super::{OpenError, read_limited, with_prefix};
-use crate::import::limits::MAX_JSON_BYTES;
+use crate::import::limits::{MAX_JSON_BYTES, MAX_STRING_BYTES};
 use crate::import::text::{self, LoggedJson};
 use crate::import::{ImportError, foreign, memtrace, mmgp, own_report, step_probe, trace};
 use crate::import::{pickle, snapshot, trace_plot};
@@ -34,16 +34,29 @@ impl Json {
             serde_json::from_str::<IgnoredAny>(json)?;
             return Ok(Self::hinted(json).filter(|&kind| kind == Self::Trace));
         }
-        let fields: std::collections::BTreeMap<String, IgnoredAny> = serde_json::from_str(json)?;
-        let keys: BTreeSet<&str> = fields.keys().map(String::as_str).collect();
-        let has = |key| keys.contains(key);
+        let fields = fields(json)?;
+        let has = |key| fields.contains_key(key);
         Ok(if has("traceEvents") {
             Some(Self::Trace)
         } else if has("phases") && (has("live_now") || has("threshold_mb")) {
             Some(Self::Mmgp)
         } else {
-            (has("schema") && has("devices")).then_some(Self::Report)
+            (has("schema") && has("source") && has("devices")).then_some(Self::Report)
         })
+    }
+
+    /// PyTorch before 2.1 wrote the backslashes of Windows paths into a trace as they were.
+    fn of_mended(json: &mut String) -> serde_json::Result<Option<Self>> {
+        match Self::of(json) {
+            Err(error)
+                if error.to_string().starts_with("invalid escape")
+                    && Self::hinted(json) == Some(Self::Trace) =>
+            {
+                *json = json.replace('\\', r"\\").replace(r#"\\""#, r#"\""#);
+                Self::of(json)
+            }
+            kind => kind,
+        }
     }
 
     /// What a document that cannot be read whole was meant to be.
@@ -62,10 +75,18 @@ impl Json {
     fn import(self, json: &str) -> Result<Capture, ImportError> {
         match self {
             Self::Trace => trace::import(json),
+            _ if json.split('"').any(|part| part.len() as u64 > MAX_STRING_BYTES) => {
+                let (name, limit) = (self.name(), MAX_STRING_BYTES >> 20);
+                Err(ImportError(format!("it is {name} with a string of over {limit} MiB")))
+            }
             Self::Mmgp => mmgp::import(json),
             Self::Report => own_report::import(json),
         }
     }
+}
+
+fn fields(json: &str) -> serde_json::Result<BTreeMap<String, IgnoredAny>> {
+    serde_json::from_str(json)
 }
 
 /// `saved_prefix` is the start of `saved`.
@@ -75,9 +96,13 @@ pub fn open(saved_prefix: &[u8], saved: impl Read) -> Result<Capture, OpenError>
     let start = String::from_utf8_lossy(&prefix);
     let start = text::without_codes(start.trim_start());
     if foreign::is_json(&start) || (start.starts_with('{') && Json::hinted(&start).is_some()) {
-        let json = read_json_text(whole)?;
-        return match Json::of(&json) {
-            Ok(kind) => Ok(kind.ok_or_else(foreign)?.import(&json)?),
+        let mut json = read_json_text(whole)?;
+        return match Json::of_mended(&mut json) {
+            Ok(Some(kind)) => Ok(kind.import(&json)?),
+            Ok(None) => {
+                let keys = fields(&json).unwrap_or_default().into_keys();
+                Err(OpenError::Foreign { seems: foreign::describe_json(keys) })
+            }
             // Other lines may follow the document, or lie inside it.
             Err(error) => in_log(json.as_bytes())?
                 .ok_or_else(|| broken(&json, &error).unwrap_or_else(foreign)),
@@ -113,8 +138,8 @@ fn in_log(text: impl Read) -> Result<Option<Capture>, OpenError> {
     text::for_each_line(&mut BufReader::with_capacity(1 << 16, text), |line| {
         memtrace.line(line)?;
         probe.line(line)?;
-        if let Some(json) = logged.line(line.text).filter(|json| Json::hinted(json).is_some()) {
-            match Json::of(&json) {
+        for mut json in logged.line(line.text).into_iter().filter(|it| Json::hinted(it).is_some()) {
+            match Json::of_mended(&mut json) {
                 Ok(kind) if documents.len() < 2 => documents.extend(kind.map(|kind| (kind, json))),
                 Ok(_) => {}
                 Err(error) => fault = broken(&json, &error),
@@ -125,8 +150,10 @@ fn in_log(text: impl Read) -> Result<Option<Capture>, OpenError> {
             false => Ok(()),
         }
     })?;
-    let logs =
-        [(memtrace.has_data(), "a SYCL memtrace log"), (probe.has_data(), "a step probe log")];
+    let logs = [
+        (memtrace.has_records(), "a SYCL memtrace log"),
+        (probe.has_records(), "a step probe log"),
+    ];
     let logs = logs.into_iter().filter_map(|(is_there, name)| is_there.then_some(name));
     let found: Vec<&str> = documents.iter().map(|(kind, _)| kind.name()).chain(logs).collect();
     if let [first, second, ..] = found[..] {
@@ -134,6 +161,7 @@ fn in_log(text: impl Read) -> Result<Option<Capture>, OpenError> {
     }
     Ok(Some(match documents.pop() {
         Some((kind, json)) => kind.import(&json)?,
+        None if probe.has_records() => probe.finish()?,
         None if memtrace.has_data() => memtrace.finish()?,
         None if probe.has_data() => probe.finish()?,
         None => {
@@ -149,7 +177,7 @@ pub fn find_json(text: String, wanted: impl Fn(&str) -> bool) -> Result<String, 
     let (mut logged, mut found) = (LoggedJson::default(), None);
     if serde_json::from_str::<IgnoredAny>(&text).is_err() {
         text::for_each_line(&mut text.as_bytes(), |line| {
-            found = found.take().or(logged.line(line.text).filter(|json| wanted(json)));
+            found = found.take().or(logged.line(line.text).into_iter().find(|json| wanted(json)));
             Ok::<(), OpenError>(())
         })?;
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use serde_json::{Map, Value};
 use vramscope_shared::units::format_bytes;
 
@@ -30,8 +30,7 @@ impl fmt::Display for Step {
 }
 
 pub fn parse(text: &str) -> anyhow::Result<Vec<Step>> {
-    let plan: Value = serde_json::from_str(text)
-        .map_err(|error| anyhow!("the plan is not JSON ({error}); for a file, write @FILE"))?;
+    let plan: Value = serde_json::from_str(text).context("the plan is not JSON")?;
     let steps = plan.as_array().context("the plan must be a JSON array of steps")?;
     let numbered = |(index, it)| step(it).with_context(|| format!("step {index} of the plan"));
     steps.iter().enumerate().map(numbered).collect()

@@ -72,6 +72,12 @@ pub fn entry(text: &str) -> Option<Entry> {
     splits.find_map(|(tag, figures)| report(tag, figures)).map(|it| Entry::Report(Box::new(it)))
 }
 
+/// Several words with none of a record's among them, such as a pool's note that it is growing.
+pub fn is_remark(text: &str) -> bool {
+    text.split_whitespace().nth(2).is_some()
+        && !["alloc", "total", "peak"].iter().any(|it| text.contains(it))
+}
+
 pub fn type_use(text: &str) -> Option<TypeUse> {
     let ([kind, now, peak], _) = scan(text, " @ allocated # MiB, peak # MiB")?;
     Some(TypeUse { kind: kind.to_owned(), bytes: bytes(now)?, peak: bytes(peak)? })

@@ -6,6 +6,8 @@ mod line;
 mod replay;
 mod states;
 
+use rustc_hash::FxHashMap;
+
 use self::line::{Entry, MARK, MIB, TYPES};
 use super::records::{Losses, warn_of_appended};
 use super::{ImportError, Line};
@@ -35,6 +37,8 @@ struct Log {
     peak: u64,
     /// That of the latest allocation or free.
     pointer: Option<u64>,
+    /// The size at each live pointer.
+    live: FxHashMap<u64, u64>,
 }
 
 impl Reader {
@@ -57,6 +61,11 @@ impl Reader {
         Ok(())
     }
 
+    pub fn has_records(&self) -> bool {
+        !self.logs.is_empty()
+    }
+
+    /// Whether any line was meant to be one.
     pub fn has_data(&self) -> bool {
         self.has_mark
     }
@@ -105,6 +114,9 @@ impl Reader {
             }
             return true;
         }
+        if !may_be_cut && line::is_remark(text) {
+            return true;
+        }
         let entry = line::entry(text).filter(|entry| !may_be_cut || self.has_whole_end(entry));
         self.in_report = matches!(entry, Some(Entry::Report(_)));
         let Some(entry) = entry else { return false };
@@ -138,7 +150,8 @@ impl Log {
                 Entry::Report(report) => report.peak < self.peak,
                 Entry::Event(event) => {
                     let is_alone = event.is_alloc && event.total <= event.size;
-                    is_alone && self.total >= 2 * MIB && self.pointer != Some(event.pointer)
+                    let replaced = self.live.get(&event.pointer).copied().unwrap_or(0);
+                    is_alone && self.total.saturating_sub(replaced) >= 2 * MIB
                 }
                 Entry::Failure { .. } => false,
             }
@@ -147,7 +160,13 @@ impl Log {
     fn add(&mut self, time: Option<u64>, entry: Entry) {
         match &entry {
             Entry::Report(report) => (self.total, self.peak) = (report.total, report.peak),
-            Entry::Event(event) => (self.total, self.pointer) = (event.total, Some(event.pointer)),
+            Entry::Event(event) => {
+                (self.total, self.pointer) = (event.total, Some(event.pointer));
+                match event.is_alloc {
+                    true => self.live.insert(event.pointer, event.size),
+                    false => self.live.remove(&event.pointer),
+                };
+            }
             Entry::Failure { .. } => {}
         }
         self.peak = self.peak.max(self.total);

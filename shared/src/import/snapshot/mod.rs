@@ -26,7 +26,7 @@ use self::replay::Replay;
 use self::survey::{Frees, Survey};
 use super::limits::MAX_STACK_FRAMES;
 use super::pickle::{Document, Repetitive};
-use crate::model::{Capture, CaptureBuilder, Clock, Header, InvalidRecord};
+use crate::model::{Capture, CaptureBuilder, Clock, Header, InvalidRecord, Tables};
 
 /// A time before this (the year 2001) is not counted from 1970.
 const EARLIEST_UNIX_US: u64 = 1_000_000_000_000_000;
@@ -46,6 +46,11 @@ pub enum SnapshotError {
     StackTooDeep,
     #[error("the snapshot refers to the same data far more often than a real one can")]
     Repetitive,
+    #[error(
+        "it seems to come from profile_plot, which makes up its segments; save that profile with \
+         export_chrome_trace instead"
+    )]
+    ProfilePlot,
 }
 
 impl From<Repetitive> for SnapshotError {
@@ -93,10 +98,18 @@ pub(crate) fn import(document: &Document) -> Result<Capture> {
     for replay in replays {
         warnings.extend(replay.finish(&mut output)?);
     }
+    if is_from_a_profile(output.builder.tables()) {
+        return Err(SnapshotError::ProfilePlot);
+    }
     phases.advance_to(u64::MAX, &mut output.builder)?;
     categories::label(&mut output.builder)?;
     warnings.into_iter().for_each(|warning| output.builder.warn(warning));
     Ok(output.builder.finish(true))
+}
+
+fn is_from_a_profile(tables: &Tables) -> bool {
+    let first = tables.frames.iter().next();
+    first.is_some_and(|(_, frame)| frame.line == 0 && &*tables.strings[frame.file] == "none")
 }
 
 /// Replays the devices together, in the order of time.

@@ -11,11 +11,14 @@ use crate::model::{Capture, CaptureBuilder, Device, Header, Marker, Measure, Tel
 
 const LIMITS: &str = "A step probe logs memory only at the end of each step, to 0.01 GiB: the true \
      peak is higher, and what holds the memory is unknown.";
+const REPEATS: &str = "Steps are logged more than once, as by two handlers or by several processes at \
+     once. The first line of each is kept.";
 
 #[derive(Default)]
 pub(crate) struct Reader {
     logs: Vec<Log>,
     losses: Losses,
+    has_repeats: bool,
 }
 
 /// What one process wrote.
@@ -37,6 +40,9 @@ impl Reader {
         match line::parse(&line) {
             None => self.losses.other(&line),
             Some(Entry::Damaged) => self.losses.record(&line),
+            Some(entry) if self.repeats(&entry) => {
+                self.has_repeats |= matches!(entry, Entry::Step(_))
+            }
             Some(Entry::Run { number, total_us }) => {
                 self.begin(Run { number, total_us: Some(total_us), steps: Vec::new() });
             }
@@ -49,8 +55,13 @@ impl Reader {
         Ok(())
     }
 
+    pub fn has_records(&self) -> bool {
+        !self.logs.is_empty()
+    }
+
+    /// Whether any line was meant to be one.
     pub fn has_data(&self) -> bool {
-        !self.logs.is_empty() || self.losses.first().is_some()
+        self.has_records() || self.losses.first().is_some()
     }
 
     pub fn finish(mut self) -> Result<Capture, ImportError> {
@@ -77,8 +88,27 @@ impl Reader {
             }
         }
         self.losses.warn(&mut builder);
+        if self.has_repeats {
+            builder.warn(REPEATS);
+        }
         builder.warn(LIMITS);
         Ok(builder.finish(self.losses.ends_whole()))
+    }
+
+    /// Whether it is of the same step or time as the record before.
+    fn repeats(&self, entry: &Entry) -> bool {
+        let Some(log) = self.logs.last() else { return false };
+        let last_step = log.runs.last().and_then(|run| run.steps.last());
+        match (entry, log.samples.last()) {
+            (Entry::Sample { time_us, .. }, Some((last_us, _))) => time_us == last_us,
+            (Entry::Step(step), None) => {
+                last_step.is_some_and(|it| (it.run, it.index) == (step.run, step.index))
+            }
+            (Entry::Run { number, .. }, None) => {
+                last_step.is_none() && log.runs.last().is_some_and(|it| it.number == *number)
+            }
+            _ => false,
+        }
     }
 
     /// A run after the samples, or one whose number does not rise, is another process's.
