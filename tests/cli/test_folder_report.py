@@ -50,6 +50,11 @@ def test_only_a_file_that_should_have_opened_is_a_warning(report_of, folder):
     assert not any("train.py" in warning for warning in before)
 
 
+def test_a_damaged_input_is_a_warning_under_any_name(report_of, folder):
+    (folder / "cut.pkl").write_bytes((folder / "rank0.pickle").read_bytes()[:50])
+    assert any("cut.pkl: the pickle is cut short" in it for it in report_of(folder)["warnings"])
+
+
 def test_a_folder_with_nothing_usable_says_why(vramscope, folder):
     result = vramscope("report", folder, "--device", "cuda:7", check=False)
     assert (result.returncode, result.stdout) == (2, "")

@@ -6,6 +6,7 @@ use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
+use vramscope_shared::OpenError;
 use vramscope_shared::analysis::{Analysis, Options};
 use vramscope_shared::model::Capture;
 use vramscope_shared::report::Report;
@@ -46,7 +47,19 @@ pub fn open(path: &Path) -> anyhow::Result<Capture> {
         let progress = Progress::reading(file.metadata().map_or(0, |it| it.len()));
         vramscope_shared::open(BufReader::with_capacity(1 << 16, progress.follow(file)))
     };
-    opened.map_err(|error| file_error(path, error))
+    opened.map_err(|error| open_error(path, error))
+}
+
+/// A file that is no kind of input, as against one that is damaged.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct OtherFile(anyhow::Error);
+
+fn open_error(path: &Path, error: OpenError) -> anyhow::Error {
+    match error {
+        OpenError::Empty | OpenError::Foreign { .. } => OtherFile(file_error(path, error)).into(),
+        _ => file_error(path, error),
+    }
 }
 
 /// The files in `folder`, by name.
@@ -58,9 +71,11 @@ pub fn files_in(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// A file in a folder that does not open is passed over in silence, unless it is named like this.
-pub fn is_named_like_a_capture(file: &Path) -> bool {
-    file.extension().is_some_and(|found| found == "vram" || found == "pickle")
+/// A folder holds other files too. Only those whose content or name says that they should have
+/// opened are spoken of.
+pub fn should_have_opened(file: &Path, error: &anyhow::Error) -> bool {
+    let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
+    !error.is::<OtherFile>() || extension == "vram" || extension == "pickle"
 }
 
 /// What tells a file from the others in its folder.

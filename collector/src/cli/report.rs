@@ -60,7 +60,7 @@ fn compare(folder: &Path, selection: &Selection, format: Format) -> anyhow::Resu
     let (mut reports, mut left_out) = (Vec::new(), Vec::new());
     for file in input::files_in(folder)? {
         let report = match input::open(&file) {
-            Err(_) if !input::is_named_like_a_capture(&file) => continue,
+            Err(error) if !input::should_have_opened(&file, &error) => continue,
             opened => opened.and_then(|capture| selection.report_on(capture, &file, None)),
         };
         match report {

@@ -46,7 +46,7 @@ pub fn run(Args { paths, output: out, redact }: Args) -> anyhow::Result<u8> {
         match Run::of_file(file, label(file, &files), redact, &known) {
             Ok(run) => runs.extend(run),
             Err(error) if !may_fail => return Err(error),
-            Err(_) if !input::is_named_like_a_capture(file) => {}
+            Err(error) if !input::should_have_opened(file, &error) => {}
             Err(error) => output::message(&format!("left out {error:#}")),
         }
     }

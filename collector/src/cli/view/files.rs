@@ -39,7 +39,7 @@ fn captures_in(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
 
 fn opens(file: &Path) -> bool {
     let Err(error) = input::open(file) else { return true };
-    if input::is_named_like_a_capture(file) {
+    if input::should_have_opened(file, &error) {
         output::message(&format!("left out {error:#}"));
     }
     false
