@@ -127,3 +127,20 @@ def test_damage_is_named_in_one_line(events, cause, vramscope, tmp_path):
     (tmp_path / "bad.json").write_text(json.dumps({"traceEvents": events}))
     done = vramscope("report", tmp_path / "bad.json", check=False)
     assert done.returncode != 0 and cause in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_windows_paths_that_old_versions_left_unescaped(report_of, tmp_path):
+    place = r"C:\users\me\new\train.py"
+    events = [span("PLACE(7): step", 0, 9, cat="python_function"), memory(1, 512, 1)]
+    text = json.dumps({"traceEvents": events}, indent=1).replace("PLACE", place)
+    (tmp_path / "trace.json").write_text(text)
+    (group,) = report_of(tmp_path / "trace.json")["devices"][0]["peak"]["groups"]
+    assert group["where"] == f"{place}:7 in step"
+
+
+def test_a_replay_counts_what_was_there_before_the_trace(vramscope, tmp_path):
+    events = [memory(1, 512, 1, total=(90 << 20) + 512), memory(2, -512, 1, total=90 << 20)]
+    (tmp_path / "trace.json").write_text(json.dumps({"traceEvents": events}))
+    flags = ["--limit", "20MiB", "--format", "json"]
+    answer = json.loads(vramscope("replay", tmp_path / "trace.json", *flags).stdout)
+    assert (answer["fits"], answer["peak_requested_bytes"]) == (False, (90 << 20) + 512)

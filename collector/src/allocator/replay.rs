@@ -90,7 +90,18 @@ impl Replay {
                 replay.steps.push(Step::Free { slot });
             }
         }
+        replay.hold(capture.starts[device.index()].untracked_bytes);
         replay
+    }
+
+    /// What was there before the first event, in blocks that the source does not list.
+    fn hold(&mut self, size: u64) {
+        if size > 0 && self.slots > 0 {
+            let slot = self.slots as u32;
+            self.steps.insert(0, Step::Allocate { slot, size, stream: Stream(0), pool: None });
+            self.slots += 1;
+            self.peak_requested_bytes = self.peak_requested_bytes.saturating_add(size);
+        }
     }
 
     pub fn requests(&self) -> u64 {

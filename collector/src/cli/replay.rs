@@ -65,12 +65,12 @@ pub fn run(args: Args) -> anyhow::Result<u8> {
     if is_untracked || replay.requests() == 0 {
         return Err(failed(&format!("it does not list each allocation on {}", device.id)));
     }
-    for warning in report
-        .warnings
-        .iter()
-        .cloned()
-        .chain(caveats(device, capture.starts[id.index()].untracked_bytes))
-    {
+    let resets = report.source.resets;
+    for warning in report.warnings.iter().cloned().chain(caveats(
+        device,
+        capture.starts[id.index()].untracked_bytes,
+        resets,
+    )) {
         output::warning(&args.file, &warning);
     }
 
@@ -89,12 +89,19 @@ pub fn run(args: Args) -> anyhow::Result<u8> {
     };
     let text = match args.format {
         Format::Json => serde_json::to_string_pretty(&answer)? + "\n",
-        Format::Text => in_words(&answer, &outcome, replay.requests(), device),
+        Format::Text => {
+            let recorded = device.peak_reserved_bytes.filter(|_| resets == 0);
+            in_words(&answer, &outcome, replay.requests(), recorded)
+        }
     };
     output::print(text.as_bytes()).map(|()| 0)
 }
 
-fn caveats(device: &DeviceReport, unlisted_start: u64) -> impl Iterator<Item = String> {
+fn caveats(
+    device: &DeviceReport,
+    unlisted_start: u64,
+    resets: u32,
+) -> impl Iterator<Item = String> {
     let oom = device.ooms.last().map(|oom| {
         let size = format_bytes(oom.request_bytes);
         format!(
@@ -103,14 +110,15 @@ fn caveats(device: &DeviceReport, unlisted_start: u64) -> impl Iterator<Item = S
     });
     let start = (unlisted_start > 0).then(|| {
         format!(
-            "{} was in use before the first event, and is left out.",
+            "{} was in use before the first event, and is replayed as one block.",
             format_bytes(unlisted_start)
         )
     });
-    oom.into_iter().chain(start)
+    let runs = (resets > 0).then(|| format!("All {} runs are replayed, in turn.", resets + 1));
+    oom.into_iter().chain(start).chain(runs)
 }
 
-fn in_words(answer: &Answer, outcome: &Outcome, requests: u64, device: &DeviceReport) -> String {
+fn in_words(answer: &Answer, outcome: &Outcome, requests: u64, recorded: Option<u64>) -> String {
     let (id, requests) = (printable(answer.device), words::number(requests));
     let limit = answer.limit_bytes.or(answer.smallest_limit_bytes);
     let limit = limit.map_or("any card".to_owned(), format_bytes);
@@ -123,7 +131,7 @@ fn in_words(answer: &Answer, outcome: &Outcome, requests: u64, device: &DeviceRe
         (None, Some(_)) => format!("{id} fits in {limit}."),
         (None, None) => format!("The smallest limit that {id} fits in is {limit}."),
     };
-    let recorded = device.peak_reserved_bytes.map(format_bytes);
+    let recorded = recorded.map(format_bytes);
     format!(
         "{headline}\nIts {requests} requests peak at {}{}.\n{} it reserves {}, with {} and {} {}.\n",
         format_bytes(answer.peak_requested_bytes),
