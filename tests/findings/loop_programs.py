@@ -87,6 +87,23 @@ def leaks_until_full():
         kept.append(model(batch()))
 
 
+@torch.no_grad()
+def leaks_from_each_request():
+    def generate(state):
+        for token in range(60):
+            state = state * 2
+            if token % 2:
+                state = state + 1
+            if token % 3:
+                state = state - 1
+            if token % 5:
+                state = state / 2
+        return state
+
+    for _ in range(TURNS):
+        kept.append(generate(torch.randn(16, 256, 256, device="cuda")))
+
+
 def train(model, steps, accumulate=1):
     optimizer = torch.optim.Adam(model.parameters())
     for _ in range(steps):
@@ -193,6 +210,7 @@ def categories():
 
 LEAKING = [leaks_outputs, leaks_with_one_input, leaks_from_one_layer, leaks_with_no_model]
 LEAKING += [leaks_with_own_updates, leaks_after_training, leaks_until_full, leaks_graphs]
+LEAKING += [leaks_from_each_request]
 HEALTHY = [inference, accumulation, one_forward_pass, one_backward_pass, plain_stack]
 HEALTHY += [layers_until_full, checkpointed_stack, cache_of_each_layer, unrolled]
 HEALTHY += [unrolled_over_layers, decoding, loading, building, preparing, categories]

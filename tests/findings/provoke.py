@@ -160,6 +160,42 @@ def late_leak():
         vramscope.step()
 
 
+def fitful_leak(is_kept=lambda step: step % 5 == 0, most=None):
+    for step in range(41):
+        output = take(10)
+        if is_kept(step):
+            kept.append(output)
+        del output, kept[: -most if most else 0]
+        vramscope.step()
+
+
+def leak_that_skips_a_step():
+    fitful_leak(lambda step: step not in (10, 20, 30, 40))
+
+
+def bounded_history():
+    fitful_leak(most=4)
+
+
+def cache_that_fills():
+    fitful_leak(lambda step: step in (1, 2, 3, 4, 5, 7, 9, 14, 22, 36))
+
+
+def outputs_of_each_epoch():
+    for step in range(41):
+        kept.append(take(10))
+        del kept[: len(kept) * (step % 7 == 6)]
+        vramscope.step()
+
+
+def nearly_full():
+    """The few MiB that are unused would cover the request, and the next would fail anyway."""
+    kept.append(take(2028))
+    kept.extend(take(4) for _ in range(5))
+    del kept[1::2]
+    take(6)
+
+
 def generations():
     class Grower(torch.nn.Module):
         def forward(self, mib):
@@ -177,7 +213,8 @@ def generations():
 PROGRAMS = [capacity, fits, limit, pinned_segments, growing_shapes, shrinking_shapes, idle_graph]
 PROGRAMS += [scratch, in_place, small_things, late_start, no_stacks, inventory, training]
 PROGRAMS += [leak, generations, late_leak, limit_by_setting, limit_on_a_full_card, under_limit]
-PROGRAMS += [large_neighbour, small_neighbour, graph_then_peak]
+PROGRAMS += [large_neighbour, small_neighbour, graph_then_peak, nearly_full, fitful_leak]
+PROGRAMS += [leak_that_skips_a_step, bounded_history, cache_that_fills, outputs_of_each_epoch]
 
 for program in PROGRAMS:
     if os.fork() == 0:

@@ -1,10 +1,12 @@
 """Findings, heaps and totals, on real programs and real snapshots."""
 
 import json
+import pickle
 import sys
 from pathlib import Path
 
 import pytest
+from snapshot_parts import block, event, segment, snapshot
 
 MIB = 1 << 20
 
@@ -26,6 +28,8 @@ def folder(vramscope, tmp_path_factory):
         ("limit_on_a_full_card", "oom", "limit", 964),
         ("large_neighbour", "oom", "other_process", 452),
         ("late_leak", "leak", None, 8),
+        ("fitful_leak", "leak", None, 2),
+        ("leak_that_skips_a_step", "leak", None, 9),
         ("pinned_segments", "oom", "fragmentation", 552),
         ("leak", "leak", None, 8),
         ("growing_shapes", "fragmentation", None, 1350),
@@ -53,6 +57,9 @@ def test_a_program_provokes_its_finding(name, kind, cause, mib, folder, report_o
         "idle_graph",
         "in_place",
         "training",
+        "bounded_history",
+        "cache_that_fills",
+        "outputs_of_each_epoch",
     ],
 )
 def test_a_healthy_twin_has_none(name, folder, report_of):
@@ -152,3 +159,20 @@ def test_the_heaps_of_every_sample_add_up(samples, report_of):
             assert sum(heap["requested_bytes"] for heap in heaps) == moment["requested_bytes"]
             for heap in heaps:
                 assert sum(heap[f"{part}_bytes"] or 0 for part in parts) == heap["reserved_bytes"]
+
+
+def test_a_setting_is_advised_only_where_it_can_help(folder, report_of, tmp_path):
+    def advises_setting(path):
+        (oom,) = [it for it in report_of(path)["findings"] if it["kind"] == "oom"]
+        assert oom["cause"] == "fragmentation"
+        return "expandable_segments" in oom["advice"]
+
+    assert advises_setting(folder / "pinned_segments.vram")
+    assert not advises_setting(folder / "nearly_full.vram")
+    refused = [event("oom", 0, 19 * MIB, device_free=MIB)]
+    pinned = segment(block(10 * MIB, 512))
+    for is_set in (False, True):
+        settings = {"expandable_segments": is_set}
+        path = tmp_path / "snapshot.pickle"
+        path.write_bytes(pickle.dumps(snapshot([pinned], refused, allocator_settings=settings)))
+        assert advises_setting(path) != is_set

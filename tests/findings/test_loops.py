@@ -67,3 +67,7 @@ def test_a_diff_pairs_the_optimizer_of_a_snapshot_with_that_of_a_capture(folder,
     gpu = json.loads(vramscope("diff", *files, "--format=json").stdout)["devices"][0]
     (phase,) = [phase for phase in gpu["phases"] if phase["name"] == "optimizer"]
     assert (phase["only_in"], phase["peak_change_bytes"]) == (None, 0)
+
+
+def test_a_leak_that_fills_the_card_is_what_to_fix(folder, vramscope):
+    assert "Try: Fix the leak first" in vramscope("report", folder / "leaks_until_full.vram").stdout

@@ -197,3 +197,44 @@ def test_a_failure_with_tracing_off(read):
 def test_a_log_with_nothing_readable_is_refused(vramscope, tmp_path):
     (tmp_path / "bad.log").write_text(f"loading\n{MARK} allocated lots\n")
     assert "line 2 is damaged" in vramscope("report", tmp_path / "bad.log", check=False).stderr
+
+
+def saved(folder, name, lines):
+    (folder / name).write_text("\n".join(lines) + "\n")
+    return folder / name
+
+
+def test_a_remark_of_the_tracer_is_no_damage(report_of, tmp_path):
+    remark = f"{MARK} pool_vmm[0] committing 50 MiB (pool 100 -> 150 MiB)"
+    plain = report_of(saved(tmp_path, "plain", LEVEL_2))
+    assert report_of(saved(tmp_path, "with", [*LEVEL_2[:3], remark, *LEVEL_2[3:]])) == plain
+
+
+def test_replacing_the_only_live_pointer_begins_no_new_log(report_of, tmp_path):
+    lines = [event(400, "alloc", "buffer", 400, 1), event(500, "alloc", "async", 100, 2)]
+    lines += [event(400, "free", "async", 100, 2), event(64, "alloc", "buffer", 64, 1)]
+    report = report_of(saved(tmp_path, "log", lines))
+    assert (report["source"]["resets"], figures(report)["peak"]) == (0, 500)
+
+
+def test_an_unknown_peak_passes_no_check_and_is_not_compared(vramscope, tmp_path):
+    whole, failure = saved(tmp_path, "whole", LEVEL_2), saved(tmp_path, "failure", [FAILURE])
+    for args in (
+        [failure, "--max-peak", "1GiB"],
+        [failure, "--baseline", whole, "--max-growth", "0%"],
+        [whole, "--baseline", failure, "--max-growth", "0%"],
+    ):
+        done = vramscope("check", *args, check=False)
+        assert done.returncode == 1 and "since its peak is unknown" in done.stdout
+    said = vramscope("diff", whole, failure).stdout
+    assert "A peak on sycl:0 is unknown" in said and "fell" not in said
+
+
+def test_advice_is_in_the_words_of_llama_cpp(report_of, tmp_path):
+    (oom, *_) = report_of(saved(tmp_path, "log", LEVEL_2))["findings"]
+    assert oom["kind"] == "oom" and "-ngl" in oom["advice"]
+
+
+def test_a_replay_of_several_logs_says_that_it_covers_all(vramscope, tmp_path):
+    done = vramscope("replay", saved(tmp_path, "log", LEVEL_2 + LEVEL_2))
+    assert "All 2 runs are replayed" in done.stderr and "recorded run" not in done.stdout

@@ -88,6 +88,13 @@ def with_checkpoints():
         model(10 + step * 7 % 5 + (60 if step % 10 in (0, 9) else 0))
 
 
+def spilling():
+    vramscope.install(limit="100MiB", spill=True)
+    for _ in range(16):
+        kept.append(take(10))
+        vramscope.step()
+
+
 def watched_twice():
     model = Model()
     for _ in range(2):

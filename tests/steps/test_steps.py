@@ -78,9 +78,10 @@ def test_text_and_markdown_show_the_evidence(folder, vramscope):
 
 
 def test_a_dry_run_foretells_retries_but_its_times_say_nothing(run, report_of):
-    folder = run("-B", "longer_each_step", "growing_shapes")
+    folder = run("-B", "longer_each_step", "growing_shapes", "spilling")
     assert causes(report_of(folder / "longer_each_step.vram")) == []
     assert causes(report_of(folder / "growing_shapes.vram")) == ["allocator"]
+    assert causes(report_of(folder / "spilling.vram")) == ["spill"]
 
 
 def test_a_watched_step_is_the_call_and_a_run_is_everything(report):

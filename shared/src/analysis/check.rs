@@ -44,7 +44,8 @@ pub struct Criteria<'a> {
 
 impl Check {
     pub fn new(report: &Report, criteria: &Criteria) -> Self {
-        let mut items = Vec::from_iter(unusable(report, "The run"));
+        let judges_peak = criteria.max_peak.is_some() || criteria.baseline.is_some();
+        let mut items = Vec::from_iter(unusable(report, "The run", judges_peak));
         if let Some(limit) = criteria.max_peak {
             let devices = report.devices.iter().filter(|it| is_judged(report, &it.id));
             let used = devices.filter(|device| device.peak.bytes() > 0);
@@ -84,9 +85,12 @@ fn is_judged(report: &Report, device: &str) -> bool {
 }
 
 /// A run that stopped early has a low peak and few findings, which must not count as a pass.
-fn unusable(report: &Report, subject: &str) -> Option<CheckItem> {
+fn unusable(report: &Report, subject: &str, judges_peak: bool) -> Option<CheckItem> {
     let verdict = report.verdict.as_ref();
-    let is_empty = |device: &DeviceReport| device.peak.bytes() == 0 && device.ooms.is_empty();
+    let is_empty = |device: &DeviceReport| {
+        device.peak.is_known() && device.peak.bytes() == 0 && device.ooms.is_empty()
+    };
+    let is_unknown = report.main_device().is_some_and(|device| !device.peak.is_known());
     let why = match verdict.map(|verdict| (verdict.outcome, verdict)) {
         Some((Outcome::RunsOut, verdict)) => {
             let answer = verdict.answer(printable, |origin| origin.location.clone());
@@ -96,6 +100,7 @@ fn unusable(report: &Report, subject: &str) -> Option<CheckItem> {
         Some((Outcome::NoGpu, _)) => "the dry run used no GPU memory",
         _ if report.source.failure.is_some() => report.source.failure.as_deref()?,
         _ if !report.source.complete => "its capture is incomplete",
+        _ if judges_peak && is_unknown => "its peak is unknown",
         _ if report.devices.iter().all(is_empty) => "no memory was allocated in it",
         _ => return None,
     };
@@ -111,7 +116,7 @@ fn peak(device: &DeviceReport, limit: u64) -> CheckItem {
 }
 
 fn against(baseline: &Report, report: &Report, allowed: Growth) -> Vec<CheckItem> {
-    if let Some(fault) = unusable(baseline, "The baseline") {
+    if let Some(fault) = unusable(baseline, "The baseline", true) {
         return vec![fault];
     }
     if has_gpu(baseline) != has_gpu(report) {

@@ -1,11 +1,12 @@
 //! One device at one instant: its levels, and what is alive.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::Analysis;
 use super::heaps::HeapSweep;
 use super::names::Namer;
-use crate::model::{DeviceId, Instant, Measure};
+use crate::model::{DeviceId, Instant, Measure, Reading};
+use crate::order::{Order, gather};
 use crate::report::{Moment, Stacks};
 
 impl Analysis {
@@ -46,32 +47,59 @@ impl Analysis {
         instants: impl IntoIterator<Item = Instant>,
         namer: &mut Namer,
     ) -> BTreeMap<Instant, Moment> {
-        let info = &self.capture.tables.devices[device];
         let readings = self.readings(device);
         let mut heaps = HeapSweep::new(&self.capture, device);
         let describe = |instant| {
-            let time = self.capture.time_at(instant);
-            let levels = self.levels.at(&self.capture, device, instant);
+            let totals = self.totals_at(device, instant, &readings);
             let blocks = &self.live.at(&self.capture, device, instant);
             heaps.leap(instant, &self.live.segment_events);
             let alive = blocks.iter().copied().filter(|block| block.is_alive_at(instant));
-            let groups = self.groups(alive.clone(), time, namer);
+            let groups = self.groups(alive.clone(), self.capture.time_at(instant), namer);
+            let bytes = totals.unlisted_bytes;
             let moment = Moment {
-                instant,
-                time_s: self.seconds(time),
-                phase: self.phases.at(instant).map(str::to_owned),
-                requested_bytes: levels.requested(info),
-                allocated_bytes: levels.allocated(info),
-                reserved_bytes: levels.reserved(info),
-                pending_bytes: Some(levels.pending),
-                unlisted_bytes: levels.bytes - groups.iter().map(|group| group.bytes).sum::<u64>(),
+                unlisted_bytes: bytes - groups.iter().map(|group| group.bytes).sum::<u64>(),
                 groups,
-                categories: self.categories(alive, levels.bytes),
-                heaps: levels.reserved(info).and_then(|all| heaps.heaps(instant, blocks, all)),
-                reading: self.nearest_reading(device, &readings, instant),
+                categories: self.categories(alive, bytes),
+                heaps: totals.reserved_bytes.and_then(|all| heaps.heaps(instant, blocks, all)),
+                ..totals
             };
             (instant, moment)
         };
-        instants.into_iter().collect::<BTreeSet<_>>().into_iter().map(describe).collect()
+        let mut instants = Vec::from_iter(instants);
+        instants.order();
+        instants.dedup();
+        gather(instants.into_iter().map(describe))
+    }
+
+    /// A moment in which nothing is listed, and which so costs no look at what is alive.
+    pub(super) fn totals_at(
+        &self,
+        device: DeviceId,
+        instant: Instant,
+        readings: &[(Instant, &Reading)],
+    ) -> Moment {
+        let info = &self.capture.tables.devices[device];
+        let levels = self.levels.at(&self.capture, device, instant);
+        Moment {
+            instant,
+            time_s: self.seconds(self.capture.time_at(instant)),
+            phase: self.phases.at(instant).map(str::to_owned),
+            requested_bytes: levels.requested(info),
+            allocated_bytes: levels.allocated(info),
+            reserved_bytes: levels.reserved(info),
+            pending_bytes: Some(levels.pending),
+            groups: Vec::new(),
+            unlisted_bytes: levels.bytes,
+            categories: Vec::new(),
+            heaps: None,
+            reading: self.nearest_reading(device, readings, instant),
+        }
+    }
+
+    /// `moment` with its groups and their stacks, if the report had no room for them.
+    pub fn filled_in(&self, device: &str, moment: &Moment) -> Option<(Moment, Stacks)> {
+        let id = self.capture.tables.find_device(device)?;
+        let has_events = self.stated.is_none() && self.points(id).is_none();
+        (has_events && moment.groups.is_empty()).then(|| self.moment(device, moment.instant))?
     }
 }

@@ -93,6 +93,7 @@ impl<'a> Namer<'a> {
             phase: moment.phase.clone(),
             origin: oom.origin.map(|origin| self.exact(origin)).unwrap_or_default(),
             moment,
+            advice: None,
         }
     }
 

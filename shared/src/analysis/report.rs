@@ -1,11 +1,19 @@
 //! Assembles the report.
 
+use std::cmp::Reverse;
+
 use indexmap::IndexSet;
 
 use super::Analysis;
 use super::names::Namer;
 use crate::model::{DeviceId, Instant, Marker, NoteLevel, OutOfMemory};
+use crate::order::Order;
 use crate::report::{DeviceReport, PhaseReport, Report, SCHEMA_VERSION, Source};
+
+/// Listing what is alive at each of thousands of moments would take gigabytes. So only this many
+/// phases list it, the highest, and this many OOMs, the first and the last.
+const LISTED_PHASES: usize = 200;
+const LISTED_OOMS: usize = 100;
 
 impl Analysis {
     pub fn report(&self) -> Report {
@@ -22,7 +30,7 @@ impl Analysis {
             schema: SCHEMA_VERSION,
             source: self.source(),
             verdict: self.verdict(&mut namer),
-            warnings: self.warnings(),
+            warnings: self.warnings(&devices),
             findings: self.findings(&devices, &releases, &mut namer),
             devices,
             releases,
@@ -32,6 +40,7 @@ impl Analysis {
             events: Vec::new(),
             stacks: namer.into_stacks(),
         };
+        self.advise(&mut report);
         let main = report.main_device().and_then(|main| self.capture.tables.find_device(&main.id));
         report.events = self.events(&report.releases, main).into_iter().map(|it| it.1).collect();
         (report.steps, report.runs) = main.map(|id| self.steps(id)).unwrap_or_default();
@@ -70,7 +79,7 @@ impl Analysis {
         }
     }
 
-    fn warnings(&self) -> Vec<String> {
+    fn warnings(&self, devices: &[DeviceReport]) -> Vec<String> {
         let mut warnings = IndexSet::new();
         let mut lost: Option<u64> = None;
         for (instant, marker) in &self.capture.markers {
@@ -90,6 +99,16 @@ impl Analysis {
                 "{count} events were lost, so a peak may be missing and the totals are too low."
             )
         }));
+        let with_events =
+            self.devices.iter().zip(devices).filter(|it| self.points(*it.0).is_none());
+        for (_, device) in with_events {
+            if device.phases.len() > LISTED_PHASES {
+                warnings.insert(format!("Only the {LISTED_PHASES} highest phases list what is alive at their peaks; `vramscope view` shows it for any."));
+            }
+            if device.ooms.len() > LISTED_OOMS {
+                warnings.insert(format!("Only the first and last {} out-of-memory events list what was alive; `vramscope view` shows it for any.", LISTED_OOMS / 2));
+            }
+        }
         warnings.into_iter().collect()
     }
 
@@ -102,7 +121,8 @@ impl Analysis {
                 _ => None,
             })
             .collect();
-        let readings = (self.readings(id).into_iter())
+        let all_readings = self.readings(id);
+        let readings = (all_readings.iter().copied())
             .filter(|&(instant, _)| run.contains(instant))
             .map(|(instant, reading)| self.split(id, instant, reading))
             .collect();
@@ -115,13 +135,22 @@ impl Analysis {
         let mut instants = vec![highs.used.instant, run.last];
         let reserved_peak = device.knows_reserved.then_some(highs.reserved.instant);
         instants.extend(reserved_peak);
-        instants.extend(ooms.iter().map(|&(instant, _)| instant));
-        for highs in phases.values() {
+        let oom_instants = ooms.iter().map(|&(instant, _)| instant);
+        instants.extend(oom_instants.clone().take(LISTED_OOMS / 2));
+        instants.extend(oom_instants.rev().take(LISTED_OOMS / 2));
+        let mut highest: Vec<_> = phases.values().collect();
+        highest.order_by_key(|highs| Reverse(highs.used.bytes));
+        for highs in highest.into_iter().take(LISTED_PHASES) {
             instants.push(highs.used.instant);
             instants.extend(device.knows_reserved.then_some(highs.reserved.instant));
         }
         let moments = self.moments(id, instants, namer);
-        let moment = |instant: Instant| moments[&instant].clone();
+        let moment = |instant: Instant| {
+            moments
+                .get(&instant)
+                .cloned()
+                .unwrap_or_else(|| self.totals_at(id, instant, &all_readings))
+        };
         let (totals, origins) = self.totals(id, namer);
         let (peak, end) = (moment(highs.used.instant), moment(run.last));
         self.with_told_peaks(DeviceReport {

@@ -166,6 +166,8 @@ pub struct OomReport {
     #[serde(flatten)]
     pub origin: OriginNames,
     pub moment: Moment,
+    /// What to try, if the cause is known.
+    pub advice: Option<String>,
 }
 
 /// One device at one instant.
@@ -196,6 +198,11 @@ impl Moment {
     /// Requested bytes, or allocated bytes where the source knows only those.
     pub fn bytes(&self) -> u64 {
         self.requested_bytes.or(self.allocated_bytes).unwrap_or(0)
+    }
+
+    /// If not, [`Self::bytes`] is 0 and must not be compared.
+    pub fn is_known(&self) -> bool {
+        self.requested_bytes.or(self.allocated_bytes).is_some()
     }
 }
 

@@ -66,12 +66,16 @@ impl Verdict {
     pub fn answer(&self, prose: Quote, place: impl Fn(&OriginNames) -> Option<String>) -> String {
         match (self.outcome, &self.oom) {
             (Outcome::Fits, _) if self.spilled_bytes > 0 => {
-                format!("fits only by spilling {} in all", format_bytes(self.spilled_bytes))
+                format!(
+                    "fits only by spilling, {} over the whole run",
+                    format_bytes(self.spilled_bytes)
+                )
             }
             (Outcome::Fits, _) => format!("fits, with {} to spare", words::size(self.spare_bytes)),
             (Outcome::RunsOut, Some(oom)) => {
                 let at = place(&oom.origin).map(|place| format!(" at {place}")).unwrap_or_default();
-                format!("runs out of memory{at}, with {} alive", words::total(&oom.moment))
+                let sequel = if self.caught == Some(true) { ", but goes on" } else { "" };
+                format!("runs out of memory{at}, with {} alive{sequel}", words::total(&oom.moment))
             }
             (Outcome::RunsOut, None) => "runs out of memory".to_owned(),
             (Outcome::Unfinished, _) => {

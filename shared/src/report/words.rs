@@ -197,6 +197,10 @@ pub fn reading(reading: &DeviceReading) -> String {
         [reading.total_bytes, reading.free_bytes, reading.reserved_bytes, reading.other_bytes]
             .map(size);
     let (time, others) = (time.unwrap_or_default(), others.unwrap_or_default());
+    // As where a log keeps one account for several cards.
+    if reading.total_bytes.is_some() && reading.reserved_bytes > reading.total_bytes {
+        return format!("Device{time}: total {total}, free {free}; reserved {reserved} in all");
+    }
     format!(
         "Device{time}: total {total} = free {free} + reserved {reserved} + other {other}{others}"
     )

@@ -27,8 +27,14 @@ impl Diff {
     pub fn new(before: &Report, after: &Report) -> Self {
         let reports = [before, after];
         let matcher = Matcher::new(reports);
-        let pairs = pair_devices(reports);
+        let mut pairs = pair_devices(reports);
         let mut warnings = warnings(reports, &matcher);
+        let is_unknown = |pair: &mut Pair<Option<&DeviceReport>>| {
+            pair.iter().flatten().any(|it| !it.peak.is_known())
+        };
+        for device in pairs.extract_if(.., is_unknown).filter_map(|pair| pair[1].or(pair[0])) {
+            warnings.push(format!("A peak on {} is unknown, so it is not compared.", device.id));
+        }
         let knows_requested = |device: &DeviceReport| device.peak.requested_bytes.is_some();
         let mut in_both = pairs.iter().filter_map(|[before, after]| before.zip(*after));
         if in_both.any(|(before, after)| knows_requested(before) != knows_requested(after)) {
@@ -75,7 +81,9 @@ fn warnings(reports: Pair<&Report>, matcher: &Matcher) -> Vec<String> {
 /// By id, except that a program with one GPU may have been given another.
 fn pair_devices(reports: Pair<&Report>) -> Vec<Pair<Option<&DeviceReport>>> {
     let [before, after] = reports.map(|report| {
-        let is_used = |device: &&DeviceReport| device.peak.bytes() > 0 || !device.ooms.is_empty();
+        let is_used = |device: &&DeviceReport| {
+            device.peak.bytes() > 0 || !device.ooms.is_empty() || !device.peak.is_known()
+        };
         report.devices.iter().filter(is_used).collect::<Vec<_>>()
     });
     let is_gpu = |device: &DeviceReport| device.id != "cpu";

@@ -11,6 +11,7 @@ const LEAST_SHARE: u64 = 4;
 
 const ADVICE: &str = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or run the largest \
      shapes first and keep them the same from step to step.";
+const MAPPED_ADVICE: &str = "Use fewer streams, or call empty_cache() between stages that differ.";
 
 pub fn find(subject: &Subject) -> Option<Finding> {
     let device = subject.device;
@@ -34,5 +35,6 @@ pub fn find(subject: &Subject) -> Option<Finding> {
          has {unused} in unused segments and {slack} between live blocks.",
         worst.name()
     );
-    Some(subject.finding("fragmentation", excess, text, ADVICE))
+    let advice = if subject.analysis.maps_memory(subject.id) { MAPPED_ADVICE } else { ADVICE };
+    Some(subject.finding("fragmentation", excess, text, advice))
 }

@@ -1,11 +1,11 @@
-//! Lines whose live bytes grow with every step.
+//! Lines whose live bytes grow from step to step.
 
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use super::{Namer, Subject, loops};
 use crate::analysis::names::FoldedOrigin;
-use crate::model::{self, Instant};
+use crate::model::{self, Category, Instant};
 use crate::order::{Order, largest_first};
 use crate::report::{Finding, digest, short_frame};
 use crate::units::format_bytes;
@@ -16,6 +16,13 @@ const LEAST_STEPS: usize = 2;
 const LEAST_LATE_STEPS: usize = 4;
 /// A list of scalar losses grows too, and fills no card.
 const LEAST_BYTES: u64 = 4 << 10;
+/// Growth that skips steps, as at a logging interval, must show in each of so many parts of the
+/// run, which have at least so many steps, and make up one part in so many of the peak.
+const PARTS: usize = 4;
+const LEAST_PART_STEPS: usize = 3;
+const LEAST_FITFUL_SHARE: u64 = 20;
+/// In all, since a rare leak may be little for each step.
+const LEAST_FITFUL_BYTES: u64 = 64 << 20;
 const MOST_FINDINGS: usize = 3;
 
 const ADVICE: &str = "Find the list, cache or running total that keeps these tensors; store \
@@ -36,13 +43,16 @@ struct History {
     last_free: Option<Instant>,
     /// How often all were freed before the next was made, as a longer input is for each call.
     fresh_starts: usize,
+    /// Such memory may be made bit by bit, as each expert of a mixture is first used.
+    is_of_weights: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Growth {
-    /// The median of a step.
+    /// The median of a step, or the mean if it skips some.
     bytes: u64,
     steps: usize,
+    skips_steps: bool,
     /// As opposed to one tensor that is replaced by a longer one.
     piles_up: bool,
 }
@@ -50,9 +60,7 @@ struct Growth {
 pub fn find(subject: &Subject, namer: &mut Namer) -> Vec<Finding> {
     let analysis = subject.analysis;
     let ends: Vec<Instant> = analysis.step_spans().iter().map(|step| step.span.last).collect();
-    let marked = (histories(subject, &ends).into_iter())
-        .filter_map(|(origin, history)| Some((origin, history.growth(ends.len())?)));
-    let findings = describe(subject, namer, marked, "step", "");
+    let findings = describe(subject, namer, marked(subject, &ends), "step", "");
     if !findings.is_empty() {
         return findings;
     }
@@ -61,6 +69,17 @@ pub fn find(subject: &Subject, namer: &mut Namer) -> Vec<Finding> {
         .map(|ends| describe(subject, namer, unmarked(subject, ends), "turn", " of a loop"))
         .find(|findings| !findings.is_empty())
         .unwrap_or_default()
+}
+
+fn marked(subject: &Subject, ends: &[Instant]) -> Vec<(FoldedOrigin, Growth)> {
+    let growth = |it: History| it.growth(ends.len()).or_else(|| it.fitful_growth(ends.len()));
+    let mut leaks: Vec<_> = (histories(subject, ends).into_iter())
+        .filter_map(|(origin, history)| Some((origin, growth(history)?)))
+        .collect();
+    let piled: u64 = leaks.iter().map(|(_, it)| it.bytes.saturating_mul(it.steps as u64)).sum();
+    let fills_much = piled >= subject.device.peak.bytes() / LEAST_FITFUL_SHARE;
+    leaks.retain(|(_, growth)| fills_much || !growth.skips_steps);
+    leaks
 }
 
 /// A guessed loop needs more proof. One that decodes tokens lengthens its cache, one that is
@@ -101,6 +120,11 @@ fn histories(subject: &Subject, ends: &[Instant]) -> IndexMap<FoldedOrigin, Hist
         let history = histories.entry(origin).or_default();
         history.fresh_starts +=
             usize::from(history.last_free.is_some_and(|it| it < allocation.born));
+        history.is_of_weights |= analysis.category_of(allocation).is_some_and(|name| {
+            [Category::Parameter, Category::Gradient, Category::OptimizerState]
+                .iter()
+                .any(|it| it.name() == name)
+        });
         history.last_free = history.last_free.max(Some(allocation.freed));
         for (step, sign) in [(born, 1), (freed, -1)] {
             let change = history.by_step.entry(step).or_default();
@@ -128,7 +152,30 @@ impl History {
         let piles_up = rises.iter().all(|change| change.count > 0);
         let bytes = rises[steps / 2].bytes.unsigned_abs();
         let is_extended = is_even && self.fresh_starts * 2 < steps;
-        (lasts && (piles_up || is_extended)).then_some(Growth { bytes, steps, piles_up })
+        (lasts && (piles_up || is_extended)).then_some(Growth {
+            bytes,
+            steps,
+            skips_steps: false,
+            piles_up,
+        })
+    }
+
+    /// If tensors pile up in some steps, never get fewer, and do not level off as a cache does.
+    fn fitful_growth(&self, all_steps: usize) -> Option<Growth> {
+        let (steps, mut parts) = (all_steps - 1, [0; PARTS]);
+        (steps >= PARTS * LEAST_PART_STEPS && !self.is_of_weights).then_some(())?;
+        for (step, change) in self.by_step.iter().filter(|it| (1..all_steps).contains(it.0)) {
+            (change.count >= 0).then_some(())?;
+            parts[(step - 1) * PARTS / steps] += if change.count > 0 { change.bytes } else { 0 };
+        }
+        let (least, most) = (*parts.iter().min()?, *parts.iter().max()?);
+        let bytes = parts.iter().sum::<i64>().unsigned_abs() / steps as u64;
+        (least > 0 && least >= most / 3).then_some(Growth {
+            bytes,
+            steps,
+            skips_steps: true,
+            piles_up: true,
+        })
     }
 }
 
@@ -146,18 +193,22 @@ fn describe(
         let site = digest::distinct_site(&names).map(str::to_owned);
         let line = lines.entry((names.location, site)).or_insert(Growth { bytes: 0, ..growth });
         (line.bytes, line.steps) = (line.bytes + growth.bytes, line.steps.min(growth.steps));
+        line.skips_steps |= growth.skips_steps;
     }
-    lines.retain(|_, growth| growth.bytes >= LEAST_BYTES);
+    lines.retain(|_, growth| {
+        growth.bytes >= LEAST_BYTES
+            || (growth.skips_steps && growth.bytes * growth.steps as u64 >= LEAST_FITFUL_BYTES)
+    });
     largest_first(&mut lines, |growth| growth.bytes);
     let (count, total) = (lines.len(), lines.values().map(|growth| growth.bytes).sum());
     (lines.into_iter().take(MOST_FINDINGS).enumerate())
-        .map(|(rank, ((location, site), Growth { bytes, steps, .. }))| {
+        .map(|(rank, ((location, site), Growth { bytes, steps, skips_steps, .. }))| {
             let place = location.as_deref().map_or("code with no stack".to_owned(), short_frame);
             let site = site.map(|site| format!(" ({})", short_frame(&site))).unwrap_or_default();
             let size = format_bytes(bytes);
+            let how = if skips_steps { " on average, over" } else { ", in each of" };
             let mut text = format!(
-                "Memory from {place}{site} grows by {size} a {unit}, in each of {steps} \
-                 {unit}s{of_what}."
+                "Memory from {place}{site} grows by {size} a {unit}{how} {steps} {unit}s{of_what}."
             );
             if rank == 0 && count > MOST_FINDINGS {
                 let total = format_bytes(total);

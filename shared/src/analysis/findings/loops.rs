@@ -89,6 +89,10 @@ fn place(tables: &Tables, origin: OriginId) -> Place {
     }
 }
 
+fn depth(tables: &Tables, origin: OriginId) -> usize {
+    std::iter::successors(tables.origins[origin].stack, |&node| tables.stacks[node].caller).count()
+}
+
 /// Guesses at the instants between turns, from `start` on. The shortest turns come first.
 pub fn guesses(subject: &Subject, start: Instant) -> Vec<Vec<Instant>> {
     let (capture, last) = (&subject.analysis.capture, subject.analysis.run.span.last);
@@ -107,6 +111,7 @@ pub fn guesses(subject: &Subject, start: Instant) -> Vec<Vec<Instant>> {
     };
 
     let (mut entered, mut guesses) = (FxHashSet::default(), Vec::new());
+    let mut outermost: Option<(usize, Vec<usize>)> = None;
     for (origin, mut marks) in positions {
         let repeats = match places[&origin] {
             Place::Outside => Repeats::Nothing,
@@ -130,6 +135,12 @@ pub fn guesses(subject: &Subject, start: Instant) -> Vec<Vec<Instant>> {
             let works = turn.iter().any(|it| runs_model(it) || it.freed < last);
             let is_sure = || marks.len() > most_layers(subject, repeats, first.born);
             if works && (is_sure() || is_whole_pass(turn, next, last)) {
+                let depth = depth(&capture.tables, origin);
+                if places[&origin] == Place::Outside
+                    && outermost.as_ref().is_none_or(|it| depth < it.0)
+                {
+                    outermost = Some((depth, marks.clone()));
+                }
                 guesses.push(marks);
             }
         }
@@ -137,7 +148,10 @@ pub fn guesses(subject: &Subject, start: Instant) -> Vec<Vec<Instant>> {
     guesses.order_by_key(|marks| Reverse(marks.len()));
     guesses.dedup_by_key(|marks| marks.len());
     let before = |mark: usize| Instant(made[mark].born.0 - 1);
-    (guesses.into_iter().take(MOST_GUESSES))
+    guesses.truncate(MOST_GUESSES);
+    // The loops over tokens and layers can crowd out the one over requests.
+    let outermost = outermost.map(|(_, marks)| marks).filter(|marks| !guesses.contains(marks));
+    (guesses.into_iter().chain(outermost))
         .map(|marks| marks.into_iter().map(before).collect())
         .collect()
 }

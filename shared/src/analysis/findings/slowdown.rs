@@ -64,7 +64,7 @@ fn on_device(analysis: &Analysis, id: DeviceId) -> Option<Slowdown> {
     // The first step loads, compiles and warms up.
     let settled = steps.get(1..)?;
     if analysis.capture.header.simulation.is_some() {
-        return foretold(settled);
+        return foretold(analysis, id, settled);
     }
     let judge = |steps: &[StepReport]| {
         let times: Vec<f64> = steps.iter().map(|step| step.duration_s).collect::<Option<_>>()?;
@@ -105,7 +105,7 @@ fn judge(
     }
     let cause = causes::spill(analysis, id, &ends)
         .or_else(|| causes::throttling(&ends, ratio))
-        .or_else(|| causes::allocator(&ends));
+        .or_else(|| causes::allocator(analysis, id, &ends));
 
     // A jump is also what a busy machine gives, and a GPU's launch queue once it is full.
     let is_timed_truly = ends.late.iter().all(|step| step.synchronized || step.device == "cpu");
@@ -127,11 +127,13 @@ fn judge(
 }
 
 /// A dry run's times are not a card's, but its allocator's retries are.
-fn foretold(steps: &[StepReport]) -> Option<Slowdown> {
+fn foretold(analysis: &Analysis, id: DeviceId, steps: &[StepReport]) -> Option<Slowdown> {
     let retries: Vec<f64> =
         steps.iter().map(|it| Some(it.retries? as f64)).collect::<Option<_>>()?;
     let trend = Trend::of(&retries).filter(|trend| trend.after_at_least > trend.before)?;
-    let cause = causes::allocator(&Ends { early: &steps[trend.early], late: &steps[trend.late] })?;
+    let ends = Ends { early: &steps[trend.early], late: &steps[trend.late] };
+    let cause =
+        causes::spill(analysis, id, &ends).or_else(|| causes::allocator(analysis, id, &ends))?;
     let text = format!("On a real card, steps would slow {}. {}", stretch(steps), cause.evidence);
     Some(Slowdown { cause: Some(cause), ratio: 1.0, text })
 }

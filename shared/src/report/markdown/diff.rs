@@ -10,7 +10,7 @@ impl Diff {
         let (top, devices) = (top.unwrap_or(usize::MAX), self.devices_main_first());
         let mut blocks = vec!["# Memory diff".to_owned()];
         blocks.extend(devices.iter().map(|device| device.answer(markdown_name)));
-        blocks.extend(devices.is_empty().then(|| "No memory was allocated in either run.".into()));
+        blocks.extend(devices.is_empty().then(|| "There are no peaks to compare.".into()));
         let warning = |text: &String| format!("**Warning:** {}", markdown_text(text));
         blocks.extend(self.warnings.iter().map(warning));
         for device in devices {

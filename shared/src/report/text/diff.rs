@@ -19,7 +19,7 @@ impl Diff {
         let devices = self.devices_main_first();
         let Some((main, others)) = devices.split_first() else {
             let warnings = self.warnings.iter().flat_map(|text| wrap(&warning(text)));
-            let answer = "No memory was allocated in either run.".to_owned();
+            let answer = "There are no peaks to compare.".to_owned();
             return join(&[answer].into_iter().chain(warnings).collect::<Vec<_>>());
         };
         let screen = |rows: usize, notes: usize| {

@@ -4,7 +4,7 @@ use super::answer::{located, quote};
 use super::places::Places;
 use super::width::{SCREEN_WIDTH, width, wrap};
 use super::{Page, inventory};
-use crate::report::{DeviceReport, Moment, OomReport, digest, words};
+use crate::report::{DeviceReport, Moment, OomReport, digest, printable, words};
 use crate::units::format_bytes;
 
 /// The latest events of any device, since the last one is what ends a program. `told` is an event
@@ -27,14 +27,14 @@ fn diagnosis(page: &Page, device: &DeviceReport, oom: &OomReport, ordinal: &str)
     let request = format_bytes(oom.request_bytes);
     let place = (oom.origin.location.as_deref())
         .map(|location| located("  Asked at: ", location, digest::distinct_site(&oom.origin)));
-    let advice = oom.cause().filter(|_| page.limits.findings > 0);
+    let advice = oom.advice.as_ref().filter(|_| page.limits.findings > 0);
     [
         wrap(&format!("Out of memory{ordinal} on {id}{when}: {asker} asked for {request}")),
         place.unwrap_or_default(),
         wrap(&format!("  {}", words::shortfall(oom))),
         inventory::heap_line("  Heap then", &oom.moment),
         holder(page.places, &oom.moment).into_iter().collect(),
-        advice.map_or(Vec::new(), |(cause, _)| wrap(&format!("  Try: {}", cause.advice()))),
+        advice.map_or(Vec::new(), |advice| wrap(&format!("  Try: {}", printable(advice)))),
     ]
     .concat()
 }

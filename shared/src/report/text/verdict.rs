@@ -40,7 +40,7 @@ pub fn lines(
             lines.extend(inventory::heap_line("  Heap then", &oom.moment));
         }
         let advice =
-            oom.cause().filter(|_| has_room).map(|(cause, _)| format!("Try: {}", cause.advice()));
+            oom.advice.as_deref().filter(|_| has_room).map(|it| format!("Try: {}", printable(it)));
         let sentences = [advice, verdict.aftermath(printable)];
         lines.extend(sentences.into_iter().flatten().flat_map(detail));
     }

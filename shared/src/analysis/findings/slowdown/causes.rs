@@ -77,7 +77,7 @@ pub fn throttling(ends: &Ends, slowdown: f64) -> Option<Cause> {
     Some(Cause { name: "throttling", bytes: None, evidence: evidence + ".", advice })
 }
 
-pub fn allocator(ends: &Ends) -> Option<Cause> {
+pub fn allocator(analysis: &Analysis, id: DeviceId, ends: &Ends) -> Option<Cause> {
     let retries = ends.counts(|step| step.retries).filter(|(early, late)| late > early);
     let calls = (ends.counts(StepReport::driver_calls))
         .filter(|&(early, late)| late >= (early + LEAST_MORE_CALLS).max(early * 1.5));
@@ -85,8 +85,13 @@ pub fn allocator(ends: &Ends) -> Option<Cause> {
         counts.map(|(early, late)| format!("{name} rise from {} to {}", whole(early), whole(late)))
     });
     let parts: Vec<String> = parts.into_iter().flatten().collect();
-    let advice = "Keep shapes fixed, leave more room, drop empty_cache(), or set \
-         PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
+    let advice = match analysis.maps_memory(id) {
+        true => "Keep shapes fixed, leave more room, or drop empty_cache().",
+        false => {
+            "Keep shapes fixed, leave more room, drop empty_cache(), or set \
+             PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+        }
+    };
     let evidence = format!("The allocator's {} a step.", parts.join(" and its "));
     (!parts.is_empty()).then_some(Cause { name: "allocator", bytes: None, evidence, advice })
 }
