@@ -6,7 +6,7 @@ mod common;
 
 use vramscope_shared::analysis::{Baseline, Contrast, DiffAt};
 use vramscope_shared::model::*;
-use vramscope_shared::report::{FlameShape, Ranks, Report, Search};
+use vramscope_shared::report::{FlameShape, Ranks, Report, Search, Standing};
 
 /// Allocations that stay alive, as device, line and size.
 fn run(path: &str, held: &[(&str, u32, u64)]) -> Report {
@@ -70,12 +70,38 @@ fn the_changes_that_are_left_out_are_summed() {
     assert_eq!(both.matching_change_bytes, 700);
 }
 
+fn at_peaks(report: Report) -> (Report, Vec<Standing>) {
+    let peaks = report.devices.iter().map(|it| Some((it.peak.clone(), report.stacks.clone())));
+    let peaks = peaks.collect();
+    (report, peaks)
+}
+
+fn rank<'a>(files: &[(&'a str, &'a (Report, Vec<Standing>))], search: &str) -> Ranks<'a> {
+    let files = files.iter().map(|&(name, (report, standings))| (name, report, &standings[..]));
+    Ranks::new(files, &Search::new(search))
+}
+
+#[test]
+fn a_device_without_the_instant_comes_last_and_a_search_narrows_the_excess() {
+    let first = at_peaks(run("t.py", &[("cuda:0", 1, 5), ("cuda:0", 2, 3)]));
+    let second = at_peaks(run("t.py", &[("cuda:0", 2, 1)]));
+    let ended = (run("t.py", &[("cuda:0", 1, 99)]), vec![None]);
+    let ranks = rank(&[("ended", &ended), ("b", &second), ("a", &first)], "t.py:2");
+    let rows: Vec<_> = ranks.rows.iter().map(|it| (it.file, it.bytes())).collect();
+    assert_eq!(rows, [("a", Some(8)), ("b", Some(1)), ("ended", None)]);
+    let (_, excess) = ranks.excess.unwrap();
+    let lines: Vec<_> =
+        excess.lines.iter().map(|it| (it.fullest_bytes, it.emptiest_bytes)).collect();
+    assert_eq!((excess.bytes, lines), (7, vec![(3, 1)]));
+}
+
 #[test]
 fn the_fullest_gpu_is_set_against_the_emptiest_gpu() {
     let first =
         run("t.py", &[("cuda:0", 1, 5), ("cuda:1", 1, 9), ("cuda:1", 2, 3), ("cpu", 1, 99)]);
     let second = run("t.py", &[("cuda:0", 1, 7), ("cpu", 1, 1)]);
-    let ranks = Ranks::new([("a", &first), ("b", &second)]);
+    let (first, second) = (at_peaks(first), at_peaks(second));
+    let ranks = rank(&[("a", &first), ("b", &second)], "");
     let order: Vec<_> = ranks.rows.iter().map(|it| (it.file, &*it.device.id)).collect();
     assert_eq!(
         order,
@@ -86,6 +112,6 @@ fn the_fullest_gpu_is_set_against_the_emptiest_gpu() {
         (emptiest, &*excess.over, excess.bytes, excess.lines.len()),
         (1, "cuda:0 of b", 5, 2)
     );
-    assert_eq!(Ranks::new([("a", &first)]).excess.unwrap().1.over, "cuda:0 of a");
-    assert!(Ranks::new([("b", &second)]).excess.is_none());
+    assert_eq!(rank(&[("a", &first)], "").excess.unwrap().1.over, "cuda:0 of a");
+    assert!(rank(&[("b", &second)], "").excess.is_none());
 }

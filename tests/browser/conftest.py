@@ -55,14 +55,18 @@ def write_snapshot(tmp_path):
                 frames = [{"filename": file, "line": index, "name": function}]
                 yield {"action": action, "addr": index << 32, "size": size, "frames": frames}
 
-    def write(*traces, name="snapshot.pickle", phase=None):
+    def write(*traces, name="snapshot.pickle", phase=None, start_us=0):
         timed = [
-            [{**event, "stream": 0, "time_us": 1000 * at} for at, event in enumerate(events(t), 1)]
+            [
+                {**event, "stream": 0, "time_us": start_us + 1000 * at}
+                for at, event in enumerate(events(t), 1)
+            ]
             for t in traces
         ]
         stages = [("START", 1000), ("END", 1000 * len(timed[0]))] if phase else []
         annotations = [
-            {"name": phase, "stage": stage, "device": 0, "time_us": time} for stage, time in stages
+            {"name": phase, "stage": stage, "device": 0, "time_us": start_us + time}
+            for stage, time in stages
         ]
         snapshot = {"segments": [], "device_traces": timed, "external_annotations": annotations}
         path = tmp_path / name

@@ -1,22 +1,10 @@
-"""The Diff and Ranks views, against `vramscope diff` and `vramscope report`."""
-
-import json
-import subprocess
+"""The Diff view, against `vramscope diff`."""
 
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.ui import Select
-from viewer_driver import Page, serving
+from viewer_driver import figures, json_of
 
 MIB = 1 << 20
-
-
-def json_of(command, *args):
-    return json.loads(subprocess.check_output([command, *args, "--format", "json"]))
-
-
-def figures(page, table, *columns):
-    cells = ", ".join(f"Number(it.querySelector('.{name}').dataset.bytes ?? 0)" for name in columns)
-    return page.each(f"{table} tbody tr", f"[{cells}]")
 
 
 def frames(page):
@@ -98,30 +86,3 @@ def test_a_bad_or_empty_first_file(page, captures, tmp_path):
     Select(page.find("#before")).select_by_visible_text("after.vram")
     page.settle()
     assert page.bytes("#peak-change") < 0
-
-
-def test_ranks_are_those_of_the_report(browser, command, captures, tmp_path):
-    job = json_of(command, "report", captures / "ranks")
-    files = sorted((captures / "ranks").glob("*.vram"))
-    bad = tmp_path / "bad.vram"
-    bad.write_text("no capture")
-    with serving(command, "--no-open", *files) as server:
-        page = Page(browser, server.url + "#view=ranks")
-        assert page.each("#ranks .device", "it.textContent")[3:5] == ["cuda:1", "cpu"]
-        gpus = [[it["peak_requested_bytes"], it["peak_reserved_bytes"]] for it in job["processes"]]
-        assert figures(page, "#ranks", "peak", "reserved")[: len(files)] == gpus
-        assert page.bytes("#excess") == job["excess"]["bytes"]
-        lines = [[it["fullest_bytes"], it["emptiest_bytes"]] for it in job["excess"]["lines"]]
-        assert figures(page, "#excess-lines", "fullest", "emptiest") == lines
-
-        page.click("#diff-ranks")
-        assert page.bytes("#peak-change") == job["excess"]["bytes"]
-        page.show("ranks")
-        page.click(page.all("#ranks a")[1])
-        assert page.bytes("#peak") == gpus[1][0]
-
-        page.show("ranks")
-        page.drop(captures / "oom.vram", bad)
-        assert "bad.vram: " in page.text(".ranks .notices")
-        assert page.each("#ranks tr:has([data-any]) a", "it.text") == ["oom.vram"]
-        assert page.console_errors() == []

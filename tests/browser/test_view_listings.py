@@ -123,6 +123,22 @@ def test_a_step_reads_as_in_the_report_and_leads_to_the_timeline(page, show, cap
     assert page.text("#step-title") == "Step 2 of run 0"
 
 
+def test_a_search_shows_what_it_finds_at_the_end_of_each_step(page, show, captures):
+    findings = show(captures / "leak.vram", "steps")["findings"]
+    (leak,) = [it for it in findings if it["kind"] == "leak"]
+    assert not page.all("#step-matching")
+    page.find("#search").send_keys(leak["where"].rpartition("/")[2])
+    page.click("h2#step-title")
+    page.press("0")
+    found = []
+    for key in (Keys.HOME, Keys.RIGHT, Keys.RIGHT):
+        page.find("#lanes").send_keys(key)
+        page.settle()
+        found += reading(page, "matching")
+    # Each output is kept after its step has ended.
+    assert found == [kept * (32 << 20) for kept in range(3)]
+
+
 def test_a_first_step_that_crowds_out_the_rest_is_left_out(page, show, tmp_path):
     counters = {"reserved_gib": 8, "allocated_gib": 6, "device_mallocs": 9, "alloc_retries": 0}
     steps = [{"run": 0, "i": i, "step_s": s, **counters} for i, s in enumerate([60, 2, 2, 2])]

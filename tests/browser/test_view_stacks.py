@@ -1,11 +1,13 @@
 """The Stacks view, against the JSON report of the same file."""
 
 import json
+import pickle
 import subprocess
 from collections import Counter
 from pathlib import Path
 
 from selenium.webdriver.common.keys import Keys
+from snapshot_parts import annotation, block, event, frames, segment, snapshot
 
 SEEDS = Path(__file__).parents[2] / "shared/tests/fixtures/seeds"
 CHOSEN = "#flame [aria-selected=true]"
@@ -122,3 +124,15 @@ def test_a_source_with_only_groups_says_so(page, command):
     open_stacks(page, command, SEEDS / "mmgp-report.json")
     page.click("#line-0")
     assert "no single allocations" in page.text(".line .note")
+
+
+def test_a_phase_that_the_report_does_not_list_is_worked_out(page, tmp_path):
+    trace = [event("alloc", at * 512, 512, at * 10 + 5, frames=frames(1)) for at in range(250)]
+    phases = [it for at in range(250) for it in annotation(f"p{at}", at * 10, at * 10 + 9)]
+    held = segment(*(block(at * 512, 512) for at in range(250)))
+    path = tmp_path / "many.pickle"
+    path.write_bytes(pickle.dumps(snapshot([held], trace, external_annotations=phases)))
+    page.drop(path)
+    page.show("timeline")
+    page.click(page.all(".moments button.phase")[1])
+    assert page.rows() == {0: (1024, 2, "/src/train.py:1 in step")}

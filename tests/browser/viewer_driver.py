@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import json
 import os
 import shutil
 import subprocess
@@ -57,6 +58,15 @@ def serving(command, *args, **popen_options):
             yield server
         finally:
             server.kill()
+
+
+def json_of(command, *args):
+    return json.loads(subprocess.check_output([command, *args, "--format", "json"]))
+
+
+def figures(page, table, *columns):
+    cells = ", ".join(f"Number(it.querySelector('.{name}').dataset.bytes ?? 0)" for name in columns)
+    return page.each(f"{table} tbody tr", f"[{cells}]")
 
 
 def gzipped_app_bytes(url):

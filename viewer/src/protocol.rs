@@ -7,6 +7,7 @@ use vramscope_shared::report::{Moment, Report};
 use wasm_bindgen::JsValue;
 
 pub use crate::present::selection::Focus;
+use crate::questions::{Question, name_of};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -15,7 +16,7 @@ pub enum Request {
         focus: Focus,
         search: String,
     },
-    /// A [`Question`](crate::questions::Question) as JSON. Its answer comes with the same ticket.
+    /// A [`Question`] as JSON. Its answer comes with the same ticket.
     Question {
         ticket: u32,
         name: String,
@@ -25,6 +26,13 @@ pub enum Request {
     Stack {
         key: String,
     },
+}
+
+impl Request {
+    pub fn question<Q: Question>(ticket: u32, question: &Q) -> Self {
+        let json = serde_json::to_string(question).unwrap_or_default();
+        Self::Question { ticket, name: name_of::<Q>().to_owned(), json }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

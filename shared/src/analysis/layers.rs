@@ -139,6 +139,11 @@ impl Analysis {
         layering.layers.iter().map(layer).collect()
     }
 
+    /// The bytes alive at `instant` that the search of `layering` finds.
+    pub fn matching_bytes(&self, layering: &Layering, instant: Instant) -> u64 {
+        layering.at(&self.capture, instant)[..UNMATCHED].iter().sum()
+    }
+
     /// With the position among them of each allocation, which for other devices is past the end.
     fn families<'a>(&'a self, device: DeviceId) -> (Vec<Family<'a>>, Vec<u32>) {
         let run = self.run.span;

@@ -31,6 +31,8 @@ pub struct StepColumn {
     pub count: usize,
     /// Of several, it has the run and index of the first.
     pub step: StepReport,
+    /// What matches a search and is alive at `end`; see [`Analysis::matching_bytes`].
+    pub matching_bytes: Option<u64>,
 }
 
 /// One sample, or the worst figures of several.
@@ -118,7 +120,8 @@ impl Analysis {
             let (first, last) = (span.span.first, span.span.last);
             let (since, end) = (self.capture.time_at(first), self.capture.time_at(last));
             let began = step.duration_s.map_or(0, |it| end.saturating_sub(ticks(it)));
-            StepColumn { start: since.max(began), end, instant: Some(last), count: 1, step }
+            let (start, instant) = (since.max(began), Some(last));
+            StepColumn { start, end, instant, count: 1, step, matching_bytes: None }
         });
         (self.capture.header.clock, columns.collect(), series)
     }
@@ -134,7 +137,7 @@ fn stated_columns(report: &Report, device: &str) -> (Clock, Vec<StepColumn>, Vec
             None => (position + 1, 1),
         };
         let start = end.saturating_sub(length);
-        StepColumn { start, end, instant: None, count: 1, step: step.clone() }
+        StepColumn { start, end, instant: None, count: 1, step: step.clone(), matching_bytes: None }
     });
     let clock = if is_timed { Clock::Microseconds } else { Clock::Events };
     (clock, columns.collect(), report.runs.clone())

@@ -213,7 +213,7 @@ impl Excess {
         Some(Self::between(more, less, over))
     }
 
-    /// `less` is the lower peak, and `over` its name.
+    /// `less` is the emptier moment, and `over` its name.
     pub(super) fn between(more: &Moment, less: &Moment, over: &str) -> Self {
         let held_by_emptiest = by_line(less);
         let mut lines: Vec<_> = (by_line(more).into_iter())
@@ -231,7 +231,7 @@ impl Excess {
 
     pub fn sentence(&self, quote: Quote) -> String {
         match self.bytes {
-            0 => format!("Its peak is the same as that of {}", quote(&self.over)),
+            0 => format!("It holds as much as {}", quote(&self.over)),
             bytes => format!("It holds {} more than {}", format_bytes(bytes), quote(&self.over)),
         }
     }

@@ -30,7 +30,7 @@ pub use findings::{FINDING_KINDS, Finding};
 pub use flame::{Flame, FlameBuilder, FlameKind, FlameNode, FlameShape, FlameStep};
 pub use heap::Heap;
 pub use oom_cause::OomCause;
-pub use ranks::{RankedDevice, Ranks};
+pub use ranks::{RankedDevice, Ranks, Standing};
 pub use releases::{EventReport, HeldOnDevice, Release};
 pub use schema::*;
 pub use search::Search;

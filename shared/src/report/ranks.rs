@@ -2,11 +2,14 @@
 
 use std::cmp::Reverse;
 
-use super::{DeviceReport, Excess, Report, Search, digest};
+use super::{DeviceReport, Excess, Moment, Report, Search, Stacks, digest};
 use crate::order::Order;
 
+/// What one device holds at the instant of a ranking. `None` if it has no such instant.
+pub type Standing = Option<(Moment, Stacks)>;
+
 pub struct Ranks<'a> {
-    /// Any GPU that was used is fuller than a CPU.
+    /// Any GPU that was used is fuller than a CPU. Those with no standing come last.
     pub rows: Vec<RankedDevice<'a>>,
     /// The position of the first one's emptiest peer, and what the first holds beyond it. As in a
     /// [`super::Comparison`], peers are the other files' main devices; failing those, any of its kind.
@@ -18,18 +21,22 @@ pub struct RankedDevice<'a> {
     pub file: &'a str,
     pub report: &'a Report,
     pub device: &'a DeviceReport,
+    standing: &'a Standing,
 }
 
 impl<'a> Ranks<'a> {
-    /// Each report comes with the name of its file.
-    pub fn new(reports: impl IntoIterator<Item = (&'a str, &'a Report)>) -> Self {
+    /// Each report comes with the name of its file and the standing of each of its devices. The
+    /// lines of the excess count only what matches `search`.
+    pub fn new(
+        files: impl IntoIterator<Item = (&'a str, &'a Report, &'a [Standing])>,
+        search: &Search,
+    ) -> Self {
         let mut rows = Vec::new();
-        for (file, report) in reports {
-            rows.extend(report.devices.iter().map(|device| RankedDevice { file, report, device }));
+        for (file, report, standings) in files {
+            let row = |(device, standing)| RankedDevice { file, report, device, standing };
+            rows.extend(report.devices.iter().zip(standings).map(row));
         }
-        rows.order_by_key(|it| {
-            (Reverse((it.kind(), it.device.peak.bytes())), it.report.source.rank)
-        });
+        rows.order_by_key(|it| (Reverse((it.kind(), it.bytes())), it.report.source.rank));
         let excess = rows.first().and_then(|fullest| {
             let is_peer = |it: &RankedDevice| it.kind() == fullest.kind();
             let leads_a_file = |it: &RankedDevice| {
@@ -38,27 +45,41 @@ impl<'a> Ranks<'a> {
             };
             let at = rows.iter().rposition(|it| is_peer(it) && leads_a_file(it));
             let at = at.or(rows.iter().rposition(is_peer)).filter(|&at| at > 0)?;
-            let RankedDevice { file, device, .. } = rows[at];
-            let over = format!("{} of {file}", device.id);
-            Some((at, Excess::between(&fullest.device.peak, &device.peak, &over)))
+            let emptiest = rows[at];
+            let over = format!("{} of {}", emptiest.device.id, emptiest.file);
+            let (more, less) = (fullest.matching(search)?, emptiest.matching(search)?);
+            Some((at, Excess::between(&more, &less, &over)))
         });
         Self { rows, excess }
     }
 }
 
-impl RankedDevice<'_> {
-    /// Whether it was used, and whether it is a GPU.
-    fn kind(&self) -> (bool, bool) {
-        (self.device.peak.bytes() > 0 || !self.device.ooms.is_empty(), self.device.id != "cpu")
+impl<'a> RankedDevice<'a> {
+    pub fn moment(&self) -> Option<&'a Moment> {
+        Some(&self.standing.as_ref()?.0)
     }
 
-    pub fn heaviest_line(&self) -> Option<digest::Holder<'_>> {
-        digest::largest_holder(&self.device.peak)
+    pub fn bytes(&self) -> Option<u64> {
+        self.moment().map(Moment::bytes)
     }
 
-    /// The part of its peak that matches.
-    pub fn matching_bytes(&self, search: &Search) -> u64 {
-        let groups = self.device.peak.groups.iter();
-        groups.filter(|it| search.matches_group(it, &self.report.stacks)).map(|it| it.bytes).sum()
+    /// Whether it has a standing, whether it was ever used, and whether it is a GPU.
+    fn kind(&self) -> [bool; 3] {
+        let was_used = self.device.peak.bytes() > 0 || !self.device.ooms.is_empty();
+        [self.standing.is_some(), was_used, self.device.id != "cpu"]
+    }
+
+    pub fn heaviest_line(&self) -> Option<digest::Holder<'a>> {
+        digest::largest_holder(self.moment()?)
+    }
+
+    pub fn matching_bytes(&self, search: &Search) -> Option<u64> {
+        Some(self.matching(search)?.groups.iter().map(|group| group.bytes).sum())
+    }
+
+    /// The moment with its totals, and only the groups that match.
+    fn matching(&self, search: &Search) -> Option<Moment> {
+        let (moment, stacks) = self.standing.as_ref()?;
+        Some(search.narrow(moment.clone(), stacks))
     }
 }

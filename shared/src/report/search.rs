@@ -1,6 +1,6 @@
 //! Finds rows by module, tag, file or function.
 
-use super::{Group, OriginNames, Stacks};
+use super::{Group, Moment, OriginNames, Stacks};
 
 /// Every word must be part of some name, in any letter case. With no words, everything matches.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,6 +40,15 @@ impl Search {
     pub fn matches_group(&self, group: &Group, stacks: &Stacks) -> bool {
         let own = group.modules.iter().chain(&group.tensor_tag).chain(&group.category);
         self.matches(names_of(&group.origin, stacks).chain(own.map(String::as_str)))
+    }
+
+    /// Leaves the totals, and drops the groups that do not match and the bytes that have no name.
+    pub fn narrow(&self, mut moment: Moment, stacks: &Stacks) -> Moment {
+        moment.groups.retain(|group| self.matches_group(group, stacks));
+        if !self.is_empty() {
+            moment.unlisted_bytes = 0;
+        }
+        moment
     }
 }
 

@@ -118,12 +118,14 @@ impl Document {
         let ticket = self.listen::<Q>(move |answer| _ = set_answer.try_set(Some(Arc::new(answer))));
         on_cleanup(move || _ = self.listeners.try_update_value(|all| all.remove(&ticket)));
         let question = Memo::new(move |_| question());
-        Effect::new(move || question.get().into_iter().for_each(|it| self.put(ticket, &it)));
+        Effect::new(move || {
+            question.get().into_iter().for_each(|it| self.ask(Request::question(ticket, &it)))
+        });
         answer
     }
 
     pub fn ask_once<Q: Question>(self, question: Q, take: impl Fn(Q::Answer) + 'static) {
-        self.put(self.listen::<Q>(take), &question);
+        self.ask(Request::question(self.listen::<Q>(take), &question));
     }
 
     fn listen<Q: Question>(self, take: impl Fn(Q::Answer) + 'static) -> u32 {
@@ -131,11 +133,6 @@ impl Document {
         let listener = move |json: &str| serde_json::from_str(json).into_iter().for_each(&take);
         self.listeners.write_value().insert(ticket, Rc::new(listener));
         ticket
-    }
-
-    fn put<Q: Question>(self, ticket: u32, question: &Q) {
-        let json = serde_json::to_string(question).unwrap_or_default();
-        self.ask(Request::Question { ticket, name: questions::name_of::<Q>().to_owned(), json });
     }
 
     fn follow_selection(self) {

@@ -4,13 +4,23 @@ use std::sync::Arc;
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use vramscope_shared::report::{Report, SiteRun, printable};
+use vramscope_shared::report::{Report, SiteRun, Standing, printable};
 use web_sys::FileList;
 
 use super::analyst::WorkerProgram;
 use super::slot::Slot;
 use super::sources::{self, Entry, Source};
 use crate::present::selection::{Selection, View};
+use crate::questions::Standings;
+
+/// What the Ranks view keeps of a file.
+#[derive(Clone)]
+pub struct Surveyed {
+    pub entry: Entry,
+    /// Without its long lists.
+    pub report: Arc<Report>,
+    pub standings: Arc<Vec<Standing>>,
+}
 
 #[derive(Clone, Copy)]
 pub struct Library {
@@ -22,8 +32,8 @@ pub struct Library {
     pub main: Slot,
     /// The file that a diff sets before it, once the diff has been looked at.
     pub before: Slot,
-    /// What the Ranks view has read, without the long lists.
-    pub outlines: RwSignal<Vec<(Entry, Arc<Report>)>, LocalStorage>,
+    /// The last question that the Ranks view put to each file, with the answer.
+    pub surveyed: RwSignal<Vec<(Standings, Surveyed)>, LocalStorage>,
     /// `NAME: cause`.
     pub error: RwSignal<Option<String>>,
     /// Whether it is known yet which files are served.
@@ -36,9 +46,9 @@ impl Library {
         let (program, error) = (StoredValue::new_local(program), RwSignal::new(None));
         let (entries, listed) = (RwSignal::new_local(Vec::new()), RwSignal::new(false));
         let (runs, main) = (RwSignal::new(Vec::new()), Slot::new(program, error));
-        let (before, outlines) = (Slot::new(program, error), RwSignal::new_local(Vec::new()));
+        let (before, surveyed) = (Slot::new(program, error), RwSignal::new_local(Vec::new()));
         let library =
-            Self { before, outlines, entries, runs, selection, main, error, listed, program };
+            Self { before, surveyed, entries, runs, selection, main, error, listed, program };
         // Follows a link, Back, or a view that names another file.
         let wanted = Memo::new(move |_| selection.read().file.clone().filter(|_| listed.get()));
         Effect::new(move || {

@@ -31,7 +31,7 @@ pub fn Toolbar(document: Document) -> impl IntoView {
             <nav class="tabs" aria-label="Views">{tabs.collect_view()}</nav>
             <span class="spacer" />
             {move || (!is_one_of(&[View::Ranks])).then(|| view! { <DeviceChooser document /> })}
-            {move || is_one_of(&[View::Stacks, View::Heap]).then(|| view! { <FocusChooser document /> })}
+            {move || is_one_of(&[View::Stacks, View::Heap, View::Ranks]).then(|| view! { <FocusChooser document /> })}
             <input
                 id="search"
                 type="search"

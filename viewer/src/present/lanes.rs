@@ -15,6 +15,8 @@ pub enum Figure {
     Bar(fn(&StepReport) -> Option<f64>),
     /// A line that is level across each step.
     Level(fn(&StepReport) -> Option<u64>),
+    /// Likewise, of what the search finds.
+    Matching,
     /// A line through the samples.
     Sensor(fn(&Sensors) -> Option<f64>),
 }
@@ -57,6 +59,11 @@ pub const LANES: &[Lane] = &[
         format: |bytes| format_bytes(bytes as u64),
     },
     Lane {
+        title: "Matching",
+        series: &[series("matching", "", Figure::Matching)],
+        format: |bytes| format_bytes(bytes as u64),
+    },
+    Lane {
         title: "Allocator",
         series: &[
             series("mallocs", "Driver allocations", Figure::Level(|it| it.driver_allocations)),
@@ -89,10 +96,11 @@ pub fn across(chart: &StepChart, time: u64) -> f64 {
 }
 
 impl Figure {
-    pub fn of(self, step: Option<&StepReport>, sensors: Option<&Sensors>) -> Option<f64> {
+    pub fn of(self, column: Option<&StepColumn>, sensors: Option<&Sensors>) -> Option<f64> {
         match self {
-            Self::Bar(figure) => figure(step?),
-            Self::Level(figure) => figure(step?).map(|it| it as f64),
+            Self::Bar(figure) => figure(&column?.step),
+            Self::Level(figure) => figure(&column?.step).map(|it| it as f64),
+            Self::Matching => column?.matching_bytes.map(|it| it as f64),
             Self::Sensor(figure) => figure(sensors?),
         }
     }
@@ -104,7 +112,7 @@ impl Figure {
                 chart.samples.iter().map(|it| (it.time, it.time, figure(&it.sensors), 0)).collect()
             }
             _ => (chart.steps.iter())
-                .map(|it| (it.start, it.end, self.of(Some(&it.step), None), it.step.run))
+                .map(|it| (it.start, it.end, self.of(Some(it), None), it.step.run))
                 .collect(),
         }
     }
@@ -202,7 +210,7 @@ mod tests {
     fn a_line_breaks_where_a_sensor_is_silent() {
         let chart =
             chart(&[(Some(200.0), &[]), (Some(100.0), &[]), (None, &[]), (Some(150.0), &[])]);
-        let (clock, power) = (&LANES[3], &LANES[4]);
+        let (clock, power) = (&LANES[4], &LANES[5]);
         assert_eq!((clock.scale(&chart), power.scale(&chart)), (Some((100.0, 200.0)), None));
         assert_eq!(
             clock.series[0].figure.path(&chart, (100.0, 200.0)),

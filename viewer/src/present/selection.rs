@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use vramscope_shared::model::Instant;
+use vramscope_shared::order::gather;
+use vramscope_shared::report::{DeviceReport, Moment};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum View {
@@ -66,6 +68,30 @@ pub enum Focus {
 }
 
 impl Focus {
+    /// Whether other devices and runs can have one of their own.
+    pub fn is_named(&self) -> bool {
+        matches!(self, Self::Peak | Self::ReservedPeak | Self::End | Self::PhasePeak(_))
+    }
+
+    /// What is left of it in another run.
+    pub fn or_peak(self) -> Self {
+        if self.is_named() { self } else { Self::Peak }
+    }
+
+    /// Where the report holds it.
+    pub fn moment_of<'a>(&self, device: &'a DeviceReport) -> Option<&'a Moment> {
+        match self {
+            Self::Peak => Some(&device.peak),
+            Self::ReservedPeak => device.reserved_peak.as_ref(),
+            Self::End => Some(&device.end),
+            Self::PhasePeak(name) => {
+                device.phases.iter().find(|it| it.name == *name).map(|it| &it.peak)
+            }
+            Self::OutOfMemory(position) => device.ooms.get(*position).map(|oom| &oom.moment),
+            Self::Instant { .. } | Self::Outlived { .. } => None,
+        }
+    }
+
     pub fn to_text(&self) -> String {
         match self {
             Self::Peak => "peak".to_owned(),
@@ -145,7 +171,7 @@ impl Selection {
     /// What makes no sense counts as left out.
     pub fn from_fragment(fragment: &str) -> Self {
         let pairs = form_urlencoded::parse(fragment.trim_start_matches('#').as_bytes());
-        let mut options: BTreeMap<String, String> = pairs.into_owned().collect();
+        let mut options: BTreeMap<String, String> = gather(pairs.into_owned());
         let mut take = |key: &str| options.remove(key);
         let view = take("view").and_then(|slug| View::ALL.into_iter().find(|it| it.slug() == slug));
         let range = take("zoom").and_then(|text| match numbers(&text)[..] {

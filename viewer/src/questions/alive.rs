@@ -47,14 +47,12 @@ impl Question for FlameAt {
 
     fn answer(self, session: &mut Session) -> Flame {
         let Self(spot, shape) = self;
-        let Some((mut moment, stacks)) = session.moment(&spot.device, &spot.focus) else {
+        let Some((moment, stacks)) = session.moment(&spot.device, &spot.focus) else {
             return Flame::of(&[], 0, &Stacks::default(), shape);
         };
         let stacks = stacks.as_ref().unwrap_or(&session.report.stacks);
-        let search = Search::new(&spot.search);
-        moment.groups.retain(|group| search.matches_group(group, stacks));
-        let unlisted_bytes = if search.is_empty() { moment.unlisted_bytes } else { 0 };
-        Flame::of(&moment.groups, unlisted_bytes, stacks, shape)
+        let moment = Search::new(&spot.search).narrow(moment, stacks);
+        Flame::of(&moment.groups, moment.unlisted_bytes, stacks, shape)
     }
 }
 

@@ -6,6 +6,7 @@ mod downloads;
 mod listing;
 mod origins;
 mod plot;
+mod ranks;
 mod releases;
 mod steps;
 
@@ -15,6 +16,7 @@ pub use downloads::Download;
 pub use listing::{PAGE_ROWS, Paging, ReportStack};
 pub use origins::{OriginFigure, OriginRow, Origins};
 pub use plot::{LastSplit, Mark, MarkKind, Plot, PlotOf, Split};
+pub use ranks::Standings;
 pub use releases::{ChosenRelease, EventPage, Events, ReleaseRow, Releases};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -62,6 +64,7 @@ pub fn answer(session: &mut Session, name: &str, json: &str) -> Result<String, S
         entry::<SetBaseline>(),
         entry::<Compare>(),
         entry::<WholeRun>(),
+        entry::<Standings>(),
     ];
     let found = known.into_iter().find(|(known, _)| *known == name);
     found.ok_or_else(|| internal_error(&format!("nothing answers {name}")))?.1(session, json)

@@ -20,6 +20,17 @@ pub struct Split {
     pub search: String,
 }
 
+impl Split {
+    /// Leaves its layering in the session.
+    pub fn prepare(&self, session: &mut Session) {
+        if session.last_split.as_ref().is_none_or(|(last, _)| last != self) {
+            let search = Search::new(&self.search);
+            let layering = session.analysis.layering(&self.device, self.by, &search);
+            session.last_split = Some((self.clone(), layering));
+        }
+    }
+}
+
 /// The last split, which serves every zoom.
 pub type LastSplit = Option<(Split, Option<Layering>)>;
 
@@ -69,11 +80,7 @@ impl Question for PlotOf {
 
     fn answer(self, session: &mut Session) -> Option<Plot> {
         let Self { split, range, columns } = self;
-        if session.last_split.as_ref().is_none_or(|(last, _)| *last != split) {
-            let search = Search::new(&split.search);
-            let layering = session.analysis.layering(&split.device, split.by, &search);
-            session.last_split = Some((split.clone(), layering));
-        }
+        split.prepare(session);
         let (analysis, device) = (&session.analysis, session.device(&split.device)?);
         let (timeline, starts_late) = session.timeline(&split.device, range, columns)?;
         let layering = session.last_split.as_ref()?.1.as_ref();

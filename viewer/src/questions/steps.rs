@@ -1,9 +1,9 @@
 //! Steps and sensors on one time axis.
 
 use serde::{Deserialize, Serialize};
-use vramscope_shared::analysis::StepChart;
+use vramscope_shared::analysis::{StackBy, StepChart};
 
-use super::Question;
+use super::{Question, Split};
 use crate::present::lanes::after_warm_up;
 use crate::worker::Session;
 
@@ -15,6 +15,7 @@ pub struct Steps {
     pub device: String,
     /// By default all steps, or those after a first that would crowd them out.
     pub range: Option<(u64, u64)>,
+    pub search: String,
 }
 
 impl Question for Steps {
@@ -25,9 +26,21 @@ impl Question for Steps {
             |range| session.analysis.step_chart(&session.report, &self.device, range, COLUMNS);
         let asked = chart(self.range);
         let (first, last) = asked.whole;
-        match after_warm_up(&asked).filter(|_| self.range.is_none() && asked.steps.len() > 2) {
+        let mut shown = match after_warm_up(&asked)
+            .filter(|_| self.range.is_none() && asked.steps.len() > 2)
+        {
             Some(rest) if rest.0.saturating_sub(first) > (last - first) / 3 => chart(Some(rest)),
             _ => asked,
+        };
+        if !self.search.trim().is_empty() {
+            Split { device: self.device, by: StackBy::Category, search: self.search }
+                .prepare(session);
+            let layering = session.last_split.as_ref().and_then(|(_, layering)| layering.as_ref());
+            for column in &mut shown.steps {
+                column.matching_bytes = (layering.zip(column.instant))
+                    .map(|(layering, instant)| session.analysis.matching_bytes(layering, instant));
+            }
         }
+        shown
     }
 }

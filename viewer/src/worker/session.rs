@@ -94,22 +94,18 @@ impl Session {
     /// name a phase or an OOM that this device lacks, which gives the peak.
     pub fn moment(&self, id: &str, focus: &Focus) -> Option<(Moment, Option<Stacks>)> {
         let device = self.device(id)?;
-        let moment = match focus {
-            Focus::Peak => None,
-            Focus::ReservedPeak => device.reserved_peak.as_ref(),
-            Focus::End => Some(&device.end),
-            Focus::PhasePeak(name) => {
-                device.phases.iter().find(|it| it.name == *name).map(|it| &it.peak)
-            }
-            Focus::OutOfMemory(position) => device.ooms.get(*position).map(|oom| &oom.moment),
-            &Focus::Outlived { from, to, .. } => {
-                return self.analysis.outlived(id, from, to).map(|(it, stacks)| (it, Some(stacks)));
-            }
-            &Focus::Instant { instant, .. } => {
-                return self.analysis.moment(id, instant).map(|(it, stacks)| (it, Some(stacks)));
+        let (moment, stacks) = match *focus {
+            Focus::Outlived { from, to, .. } => self.analysis.outlived(id, from, to)?,
+            Focus::Instant { instant, .. } => self.analysis.moment(id, instant)?,
+            _ => {
+                let moment = focus.moment_of(device).unwrap_or(&device.peak);
+                match self.analysis.filled_in(id, moment) {
+                    Some(filled) => filled,
+                    None => return Some((moment.clone(), None)),
+                }
             }
         };
-        Some((moment.unwrap_or(&device.peak).clone(), None))
+        Some((moment, Some(stacks)))
     }
 
     fn sight(&mut self, id: &str, focus: Focus, search: &Search) -> Option<Sight> {

@@ -11,7 +11,7 @@ use wasm_bindgen::JsCast;
 
 use crate::page::document::Document;
 use crate::page::library::Library;
-use crate::present::selection::{Focus, Selection};
+use crate::present::selection::Selection;
 
 pub fn view(document: Document, library: Library) -> impl IntoView {
     let (slot, selection) = (library.before, library.selection);
@@ -106,10 +106,7 @@ fn swap(library: Library) {
         return;
     };
     library.selection.update(|it| {
-        let focus = match &it.focus {
-            Focus::End | Focus::PhasePeak(_) => it.focus.clone(),
-            _ => Focus::Peak,
-        };
+        let focus = it.focus.clone().or_peak();
         let (name, device) = (Some(after.entry.name.clone()), it.device.clone());
         *it = Selection { before: name, device, focus, ..it.for_file(&before.entry.name) };
     });

@@ -51,7 +51,7 @@ pub fn view(documents: [Document; 2]) -> AnyView {
     };
     let body = move || match has_devices.get() {
         None => nothing("Comparing…"),
-        Some(false) => nothing("No memory was allocated in either run."),
+        Some(false) => nothing("There are no peaks to compare."),
         Some(true) => (runs(documents, contrast), changes(after, contrast)).into_any(),
     };
     let is_busy = move || has_devices.get().is_none() || before.busy.get();

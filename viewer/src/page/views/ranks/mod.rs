@@ -1,4 +1,4 @@
-//! Every device of every listed file, the fullest first, and what sets that one apart.
+//! Every device of every listed file, the fullest at the instant first, and what sets that one apart.
 
 mod survey;
 
@@ -11,14 +11,15 @@ use self::survey::Survey;
 use super::diff::cells::{place_cell, size_cell, walk_rows};
 use super::diff::tables::more;
 use crate::page::document::Document;
-use crate::page::library::Library;
-use crate::present::selection::{Selection, View};
+use crate::page::library::{Library, Surveyed};
+use crate::present::selection::{Focus, Selection, View};
 
 const MOST_DEVICES: usize = 1024;
 const MOST_LINES: usize = 100;
+const OFF_THE_CLOCK: &str = "was not running then, or has no clock";
 
 pub fn view(document: Document, library: Library) -> impl IntoView {
-    let survey = Survey::start(library);
+    let survey = Survey::start(document, library);
     let progress = move || {
         let loading = survey.slot.loading.get()?;
         let (done, all) = (survey.done(), library.entries.read().len());
@@ -34,7 +35,7 @@ pub fn view(document: Document, library: Library) -> impl IntoView {
     let notices = move || {
         let mut notices: Vec<_> =
             survey.failures.read().iter().map(|(_, why)| ("Left out", why.clone())).collect();
-        for (entry, report) in survey.reports() {
+        for Surveyed { entry, report, .. } in survey.files() {
             if report.devices.is_empty() {
                 notices
                     .push(("Left out", format!("{}: no memory was allocated in it", entry.name)));
@@ -49,27 +50,28 @@ pub fn view(document: Document, library: Library) -> impl IntoView {
         (!all.is_empty()).then(|| view! { <div class="notices">{all}</div> })
     };
     let tables = move || {
-        let reports = survey.reports();
-        let ranks = Ranks::new(reports.iter().map(|(entry, report)| (&*entry.name, &**report)));
-        let search = Search::new(&document.search.read());
+        let (files, search) = (survey.files(), Search::new(&document.search.read()));
+        let files = files.iter().map(|it| (&*it.entry.name, &*it.report, &it.standings[..]));
+        let (ranks, focus) = (Ranks::new(files, &search), document.focus.get());
         let Some(fullest) = ranks.rows.first() else {
-            return view! { <p class="nothing">"No memory was allocated in any file read so far."</p> }.into_any();
+            return view! { <p class="nothing" hidden=survey.is_busy()>"No memory was allocated in any file."</p> }.into_any();
         };
         let apart = match &ranks.excess {
             Some((at, found)) => excess(document, found, [fullest, &ranks.rows[*at]], &search),
             None => view! {
                 <p class="nothing">
-                    "There is no other device of its kind to set beside it. Drop the files of a job’s other processes here, or run "
+                    "No other device of its kind is there to set beside it. Drop the files of a job’s other processes here, or run "
                     <code>"vramscope view DIR"</code>"."
                 </p>
             }
             .into_any(),
         };
-        (headline(fullest, ranks.rows.len()), devices(document, &ranks.rows, &search), apart)
-            .into_any()
+        let count = ranks.rows.iter().filter_map(RankedDevice::moment).count();
+        let list = devices(document, &ranks.rows, &focus, &search);
+        (headline(fullest, count, &focus), list, apart).into_any()
     };
     view! {
-        <div class="ranks" aria-busy=move || (survey.done() < library.entries.read().len()).to_string()>
+        <div class="ranks" aria-busy=move || survey.is_busy().to_string()>
             {progress}
             {notices}
             {tables}
@@ -77,27 +79,53 @@ pub fn view(document: Document, library: Library) -> impl IntoView {
     }
 }
 
-fn headline(fullest: &RankedDevice, count: usize) -> AnyView {
-    let RankedDevice { file, report, device } = *fullest;
+fn headline(fullest: &RankedDevice, count: usize, focus: &Focus) -> Option<AnyView> {
+    let (RankedDevice { file, report, device, .. }, moment) = (*fullest, fullest.moment()?);
+    let on = if *focus == Focus::Peak { " peak on " } else { " on " };
     let rank = report.source.rank.map(|rank| format!(" (rank {rank})"));
     let among = (count > 1).then(|| format!(", the fullest of {}", counted(count, "device")));
-    view! {
+    let headline = view! {
         <h1 id="fullest" class="clip">
-            <strong class="large" data-bytes=device.peak.bytes()>{words::total(&device.peak)}</strong>
-            " peak on "<strong>{printable(&device.id)}</strong>" of "<strong>{file.to_owned()}</strong>
+            <strong class="large" data-bytes=moment.bytes()>{words::total(moment)}</strong>
+            {on}<strong>{printable(&device.id)}</strong>" of "<strong>{file.to_owned()}</strong>
             {rank}{among}
         </h1>
-    }
-    .into_any()
+    };
+    Some(headline.into_any())
 }
 
-fn devices(document: Document, rows: &[RankedDevice], search: &Search) -> AnyView {
-    let most = |it: &RankedDevice| it.device.peak_reserved_bytes.max(Some(it.device.peak.bytes()));
+/// Says at which instant the devices are compared, and what a row of dashes means there.
+fn when(focus: &Focus, has_gaps: bool) -> String {
+    let (when, gap) = match focus {
+        Focus::Peak => ("each at its own peak".into(), ""),
+        Focus::ReservedPeak => ("each at the peak of its reserved memory".into(), "is not known"),
+        Focus::End => ("each at its end".into(), ""),
+        Focus::PhasePeak(name) => {
+            (format!("each at its peak of {}", printable(name)), "has no such phase")
+        }
+        Focus::OutOfMemory(_) => ("when memory ran out, by the clock".into(), OFF_THE_CLOCK),
+        _ => ("at the chosen instant, by the clock".into(), OFF_THE_CLOCK),
+    };
+    match has_gaps {
+        true => format!("{when}; one with dashes {gap}"),
+        false => when + ", the fullest first",
+    }
+}
+
+fn devices(document: Document, rows: &[RankedDevice], focus: &Focus, search: &Search) -> AnyView {
+    let is_peak = *focus == Focus::Peak;
+    let reserved = |it: &RankedDevice| match is_peak {
+        true => it.device.peak_reserved_bytes,
+        false => it.moment()?.reserved_bytes,
+    };
+    let used = if is_peak { "Peak" } else { "In use" };
+    let has_gaps = rows.iter().any(|it| it.moment().is_none());
+    let most = |it: &RankedDevice| reserved(it).max(it.bytes());
     let scale = rows.iter().filter_map(most).max().unwrap_or(0).max(1);
     let width = |bytes: u64| format!("{:.2}%", 100.0 * bytes as f64 / scale as f64);
     let has_ranks = rows.iter().any(|it| it.report.source.rank.is_some());
     let row = |row: &RankedDevice| {
-        let RankedDevice { file, report, device } = *row;
+        let RankedDevice { file, report, device, .. } = *row;
         let is_shown =
             *document.name.read_value() == file && *document.device_id.read() == device.id;
         let link = document.link(|it| {
@@ -113,17 +141,17 @@ fn devices(document: Document, rows: &[RankedDevice], search: &Search) -> AnyVie
                 <td class="name clip device" title=device.name.as_deref().map(printable)>{printable(&device.id)}</td>
                 <td class="gauge">
                     <div>
-                        <i class="held" style:width=width(device.peak_reserved_bytes.unwrap_or(0)) />
-                        <i style:width=width(device.peak.bytes()) />
+                        <i class="held" style:width=width(reserved(row).unwrap_or(0)) />
+                        <i style:width=width(row.bytes().unwrap_or(0)) />
                     </div>
                 </td>
-                {size_cell("peak", Some(device.peak.bytes()))}
-                {(!search.is_empty()).then(|| size_cell("matching", Some(row.matching_bytes(search))))}
-                {size_cell("reserved", device.peak_reserved_bytes)}
+                {size_cell("peak", row.bytes())}
+                {(!search.is_empty()).then(|| size_cell("matching", row.matching_bytes(search)))}
+                {size_cell("reserved", reserved(row))}
                 {size_cell("capacity", device.capacity_bytes)}
                 <td class="number ooms" data-any={ooms > 0}>{ooms}</td>
-                <td class="name clip">{device.peak.phase.as_deref().map(printable)}</td>
-                {place_cell(location, site, words::UNKNOWN)}
+                <td class="name clip">{row.moment().and_then(|it| it.phase.as_deref()).map(printable)}</td>
+                {place_cell(location, site, if row.bytes() > Some(0) { words::UNKNOWN } else { "" })}
             </tr>
         }
     };
@@ -132,15 +160,15 @@ fn devices(document: Document, rows: &[RankedDevice], search: &Search) -> AnyVie
         <section class="panel">
             <header>
                 <h2>"Devices"</h2>
-                <span class="muted spacer">"each at its own peak, the fullest first"</span>
-                <span class="muted"><i class="key" />"Peak"<i class="key held" />"Reserved"</span>
+                <span id="ranked-at" class="clip muted spacer">{when(focus, has_gaps)}</span>
+                <span class="muted"><i class="key" />{used}<i class="key held" />"Reserved"</span>
             </header>
             <div class="scrolls">
                 <table id="ranks" class="data" on:keydown=walk_rows>
                     <thead>
                         <tr>
                             <th>"File"</th><th class="number" hidden=!has_ranks>"Rank"</th><th>"Device"</th>
-                            <th class="number" colspan="2">"Peak"</th>
+                            <th class="number" colspan="2">{used}</th>
                             {(!search.is_empty()).then(|| view! { <th class="number">"Matching"</th> })}
                             <th class="number">"Reserved"</th><th class="number">"Capacity"</th>
                             <th class="number">"OOMs"</th><th>"Phase"</th><th>"Heaviest line"</th>
@@ -161,11 +189,8 @@ fn excess(
     [fullest, emptiest]: [&RankedDevice; 2],
     search: &Search,
 ) -> AnyView {
-    let lines = excess.lines.iter().filter(|line| {
-        search.matches([&line.location, &line.site].into_iter().flatten().map(String::as_str))
-    });
-    let count = lines.clone().count();
-    let rows = lines.take(MOST_LINES).map(|line| {
+    let count = excess.lines.len();
+    let rows = excess.lines.iter().take(MOST_LINES).map(|line| {
         let beyond = line.fullest_bytes - line.emptiest_bytes;
         view! {
             <tr>
@@ -178,7 +203,8 @@ fn excess(
     });
     let link = document.link(|it| {
         let (before, device) = (Some(emptiest.file.to_owned()), Some(fullest.device.id.clone()));
-        *it = Selection { view: View::Diff, before, device, ..it.for_file(fullest.file) };
+        let focus = it.focus.clone().or_peak();
+        *it = Selection { view: View::Diff, before, device, focus, ..it.for_file(fullest.file) };
     });
     let nothing = match search.is_empty() {
         true => "No line holds more there.",

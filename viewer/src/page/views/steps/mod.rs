@@ -21,7 +21,7 @@ pub fn view(document: Document) -> impl IntoView {
             cursor::ALL => Some((0, u64::MAX)),
             text => text.split_once('-').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok())),
         };
-        Some(Steps { device: document.device_id.get(), range })
+        Some(Steps { device: document.device_id.get(), range, search: document.search.get() })
     });
     let cursor = Cursor::new(document, chart);
     let is_empty = Memo::new(move |_| {

@@ -128,7 +128,7 @@ fn lane(cursor: Cursor, chart: &StepChart, lane: &'static Lane) -> Option<AnyVie
 fn read_out(cursor: Cursor, lane: &'static Lane, series: &'static Series) -> AnyView {
     let value = move || {
         let reading = cursor.reading.read();
-        series.figure.of(reading.step.as_ref().map(|it| &it.step), reading.sensors.as_ref())
+        series.figure.of(reading.step.as_ref(), reading.sensors.as_ref())
     };
     let name = match series.name {
         "" => view! { <h3>{lane.title}</h3> }.into_any(),
