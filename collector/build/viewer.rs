@@ -15,7 +15,7 @@ pub fn build() -> Result<()> {
         profile: "wasm",
         // Leptos compiles much faster with its view types erased.
         rustflags: &["--cfg=erase_components"],
-        sources: &["viewer/Cargo.toml", "viewer/src", "shared/Cargo.toml", "shared/src"],
+        sources: &[".cargo", "viewer/Cargo.toml", "viewer/src", "shared/Cargo.toml", "shared/src"],
     }
     .run()?;
     // A classic script, as a page opened from disk can start no module worker.
