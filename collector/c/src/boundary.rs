@@ -10,7 +10,7 @@ thread_local! {
 }
 
 /// The result of `work`; if it fails or panics, the default, with the cause as the last error.
-#[inline]
+#[inline(always)]
 pub fn guarded<T: Default>(work: impl FnOnce() -> Result<T, String>) -> T {
     let outcome = catch_unwind(AssertUnwindSafe(work));
     outcome.unwrap_or_else(|_| Err("an internal fault in vramscope".into())).unwrap_or_else(|why| {
@@ -22,10 +22,16 @@ pub fn guarded<T: Default>(work: impl FnOnce() -> Result<T, String>) -> T {
 
 /// # Safety
 /// `pointer` is null, or a string that ends in a zero and lasts for `'a`.
-#[inline]
+#[inline(always)]
 pub unsafe fn text<'a>(pointer: *const c_char) -> Option<Cow<'a, str>> {
     // SAFETY: passed on to the caller.
-    (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy())
+    let bytes = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) })?.to_bytes();
+    // Names come with every allocation, and the general check is slow for short ones.
+    Some(match bytes.is_ascii() {
+        // SAFETY: ASCII is UTF-8.
+        true => Cow::Borrowed(unsafe { std::str::from_utf8_unchecked(bytes) }),
+        false => String::from_utf8_lossy(bytes),
+    })
 }
 
 /// # Safety

@@ -21,10 +21,11 @@ pub fn set(id: &str) {
     let _ = CURRENT.try_with(|current| id.clone_into(current.borrow_mut().get_or_insert_default()));
 }
 
-#[inline]
+#[inline(always)]
 pub fn with_current(work: impl Fn(&str)) {
-    let named = CURRENT.try_with(|current| current.borrow().as_deref().map(&work));
-    if named.ok().flatten().is_none() {
+    // A shared library pays a call for each look at a thread's own data.
+    let own = || CURRENT.try_with(|current| current.borrow().as_deref().map(&work)).ok()?;
+    if !are_several() || own().is_none() {
         work(FIRST.get_or_init(|| UNNAMED.to_owned()));
     }
 }

@@ -50,7 +50,7 @@ unsafe fn name(pointer: *const c_char) -> String {
     unsafe { text(pointer) }.map_or_else(|| "unnamed".to_owned(), Into::into)
 }
 
-#[inline]
+#[inline(always)]
 fn add(tracker: &Tracker, kind: Option<&str>, address: u64, size: u64, details: Option<&Details>) {
     if address == 0 {
         return;
