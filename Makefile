@@ -10,18 +10,23 @@ MATRIX_FLAGS ?=
 SAMPLES ?= ../shared/samples
 
 BIN := .venv/bin
+PIP := $(BIN)/pip install --disable-pip-version-check
 # Folders are listed too, so that deleting a source counts as a change.
-SOURCES := Cargo.toml Cargo.lock pyproject.toml index.html \
+SOURCES := .cargo/config.toml Cargo.toml Cargo.lock pyproject.toml index.html \
 	$(shell find shared collector viewer \( -name __pycache__ -o -name tests -o -name '.*' \
 		-o -name '*.so' \) -prune -o -print)
 
-.PHONY: help setup tools c-library demo test test-rust test-python test-matrix test-gpu bench screenshots lint
+.PHONY: help setup tools c-library demo test test-rust test-python test-matrix test-gpu bench screenshots lint lint-rust
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
+endif
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
 
-setup: .venv/vramscope.stamp ## Leave a release build, torch and the tools in .venv
+setup: ## Leave a release build, torch and the tools in .venv
+	@# The wheel is built while torch is fetched.
+	@$(MAKE) --no-print-directory --jobs SIDE_BY_SIDE=1 .venv/vramscope.stamp
 
 demo: setup ## Record a training run, print its report and open it in the viewer
 	$(BIN)/vramscope record -o demo.vram -- $(BIN)/python examples/train_transformer.py
@@ -53,18 +58,24 @@ test-gpu: setup ## Run the CUDA tests on a real card, and compare a dry run with
 	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"make test-gpu needs an NVIDIA GPU and its driver, and torch {torch.__version__} finds none. `make test` runs these checks on the simulated GPU.")'
 	VRAMSCOPE_TEST_GPU=1 $(BIN)/pytest tests/cuda tests/gpu
 
-bench: setup ## Run the benchmarks, on the public samples where they need some
+bench: setup c-library ## Run the benchmarks, on the public samples where they need some
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/allocator_fit.py $(SAMPLES)/snapshots/*.pickle
 	$(BIN)/python benchmarks/allocator_torch.py
 	$(BIN)/python benchmarks/large_files.py $(SAMPLES)
 	$(BIN)/python benchmarks/viewer.py $(SAMPLES)
-	cargo bench --locked --package vramscope --no-default-features --bench tracking
+	cargo bench --locked --package vramscope --no-default-features --bench tracking \
+		-- $(CURDIR)/dist/c/lib/libvramscope.so
 
 screenshots: setup ## Remake the pictures in the docs
 	$(BIN)/python tests/browser/screenshot.py
 
-lint: setup ## Run rustfmt, clippy, ruff and mypy
+lint: setup lint-rust ## Run rustfmt, clippy, ruff and mypy
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy --strict collector/python/vramscope collector/python/_vramscope_command
+
+lint-rust: tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --package vramscope --no-default-features -- -D warnings
@@ -72,25 +83,28 @@ lint: setup ## Run rustfmt, clippy, ruff and mypy
 	RUSTFLAGS=--cfg=erase_components scripts/wasm-toolchain.sh cargo clippy --locked \
 		--package vramscope-viewer --target wasm32-unknown-unknown \
 		--profile wasm --target-dir target/nested/wasm -- -D warnings
-	$(BIN)/ruff format --check
-	$(BIN)/ruff check
-	$(BIN)/mypy --strict collector/python/vramscope collector/python/_vramscope_command
 
 tools:
 	@scripts/system-packages.sh
 	@scripts/wasm-toolchain.sh
 
-.venv/requirements.stamp: scripts/requirements.txt | tools
+.venv/maturin.stamp: scripts/requirements.txt | tools
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("Python 3.10 or later is needed: make PYTHON=/path/to/python")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --disable-pip-version-check --progress-bar off --requirement $<
+	$(PIP) "$$(grep ^maturin $<)"
+	@touch $@
+
+.venv/requirements.stamp: .venv/maturin.stamp
+	nice $(PIP) --progress-bar off --requirement scripts/requirements.txt
 	@touch $@
 
 # The stamp takes the time at which the build began, so an edit during the build is not missed.
-.venv/vramscope.stamp: .venv/requirements.stamp $(SOURCES)
+.venv/wheel.stamp: .venv/maturin.stamp $(SOURCES)
 	@touch $@.new
 	@rm -rf target/setup-wheel
 	$(BIN)/maturin build --release --locked --interpreter $(BIN)/python --out target/setup-wheel
-	$(BIN)/pip install --disable-pip-version-check --quiet --force-reinstall --no-deps \
-		target/setup-wheel/*.whl
 	@mv $@.new $@
+
+.venv/vramscope.stamp: .venv/wheel.stamp .venv/requirements.stamp
+	$(PIP) --quiet --force-reinstall --no-deps target/setup-wheel/*.whl
+	@touch $@

@@ -20,6 +20,12 @@ held = torch.empty(32 << 20, dtype=torch.uint8)
 print(vramscope.__file__)
 """
 
+# How the project's own crates are compiled makes no difference to an install, and takes minutes.
+UNOPTIMISED = [
+    f"--config=profile.release.package.{crate}.opt-level=0"
+    for crate in ("vramscope-shared", "vramscope", "vramscope-python")
+]
+
 
 def user_env(venv):
     """The environment of a user who has activated `venv`, and nothing of the checkout."""
@@ -68,14 +74,15 @@ def test_a_wheel(run, venv, tmp_path):
 
 
 def test_pip_install_from_git(run, venv, git_url, build_env, tmp_path):
-    run(venv / "pip", "install", "--no-cache-dir", f"git+{git_url}", cwd=tmp_path, env=build_env)
+    env = {**build_env, "MATURIN_PEP517_ARGS": " ".join(UNOPTIMISED)}
+    run(venv / "pip", "install", "--no-cache-dir", f"git+{git_url}", cwd=tmp_path, env=env)
     assert_records_reports_and_views(run, venv / "vramscope", venv, tmp_path)
 
 
 def test_cargo_install_from_git(run, venv, git_url, build_env, tmp_path):
     # Locked, as only then are the dependencies those that are compiled already.
     install = ["cargo", "install", "--locked", "--git", git_url, "vramscope", "--root", tmp_path]
-    run(*install, cwd=tmp_path, env=build_env)
+    run(*install, *UNOPTIMISED, cwd=tmp_path, env=build_env)
     command = tmp_path / "bin" / "vramscope"
 
     record = [command, "record", "--", "python", "-c", "print('ran')"]
