@@ -1,13 +1,18 @@
 //! A tracked allocation and free with no stacks, beside a mutex around a `HashMap` insert and remove.
 //!
-//! `cargo bench --no-default-features --bench tracking`
+//! `cargo bench --no-default-features --bench tracking`, and for C, `-- /path/to/libvramscope.so`
 
 use std::collections::HashMap;
+use std::error::Error;
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::mem::transmute;
+use std::path::Path;
+use std::ptr::NonNull;
 use std::sync::{Barrier, Mutex};
 use std::time::Instant;
 
 use vramscope::recorder::lock;
-use vramscope::tracking::{Allocation, Error, Options, Tracker};
+use vramscope::tracking::{Allocation, Options, Tracker};
 
 /// Each pair frees what was allocated so many pairs earlier.
 const ALIVE: u64 = 512;
@@ -36,7 +41,7 @@ fn time(threads: u64, pairs: u64, pair: impl Fn(u64) + Sync, finish: impl Fn() +
     let work = |thread: u64| {
         ready.wait();
         let began = Instant::now();
-        (0..pairs / threads).for_each(|at| pair(thread << 32 | (at % (2 * ALIVE)) << 9));
+        (0..pairs / threads).for_each(|at| pair((thread + 1) << 32 | (at % (2 * ALIVE)) << 9));
         finish();
         [began, Instant::now()]
     };
@@ -53,13 +58,8 @@ fn median(mut times: Vec<f64>) -> f64 {
     times[times.len() / 2]
 }
 
-fn main() -> Result<(), Error> {
-    let tracker = Tracker::new(Options { stacks: false, ..Options::default() })?;
+fn compare(language: &str, tracked: impl Fn(u64) + Sync, flush: impl Fn() + Sync) {
     let map = Mutex::new(HashMap::new());
-    let tracked = |address| {
-        tracker.record(Allocation::new("cuda:0", address, 512).operation("matmul"));
-        tracker.free("cuda:0", older(address));
-    };
     let mapped = |address| {
         lock(&map).insert(address, 512_u64);
         lock(&map).remove(&older(address));
@@ -67,18 +67,53 @@ fn main() -> Result<(), Error> {
     for Load { name, pairs, rounds, to_the_file } in LOADS {
         for threads in [1, 2] {
             let round = |_| {
-                let ours =
-                    time(threads, pairs, tracked, || _ = to_the_file.then(|| tracker.flush()));
-                tracker.flush();
+                let ours = time(threads, pairs, &tracked, || _ = to_the_file.then(&flush));
+                flush();
                 (ours, time(threads, pairs, mapped, || ()))
             };
             let (ours, peer): (Vec<_>, Vec<_>) = (0..rounds).map(round).unzip();
             let (ours, peer) = (median(ours), median(peer));
             let ratio = ours / peer;
             println!(
-                "{name}, {threads} thread(s): {ours:.0} ns; HashMap {peer:.0} ns; {ratio:.2} x"
+                "{language}, {name}, {threads} thread(s): {ours:.0} ns; HashMap {peer:.0} ns; {ratio:.2} x"
             );
         }
     }
+}
+
+fn compare_c(library: &CStr, capture: &Path) {
+    // SAFETY: no other thread runs yet, and the types are those of vramscope.h.
+    let (add, delete, flush) = unsafe {
+        std::env::set_var("VRAMSCOPE_OUT", capture);
+        std::env::set_var("VRAMSCOPE_STACKS", "0");
+        let handle = libc::dlopen(library.as_ptr(), libc::RTLD_NOW);
+        assert!(!handle.is_null(), "cannot load {library:?}");
+        let find =
+            |name: &CStr| NonNull::new(libc::dlsym(handle, name.as_ptr())).expect("a symbol");
+        (
+            transmute::<NonNull<c_void>, extern "C" fn(*const c_char, u64, usize)>(find(
+                c"vramscope_add",
+            )),
+            transmute::<NonNull<c_void>, extern "C" fn(u64)>(find(c"vramscope_delete")),
+            transmute::<NonNull<c_void>, extern "C" fn()>(find(c"vramscope_flush")),
+        )
+    };
+    let tracked = |address| {
+        add(c"scratch".as_ptr(), address, 512);
+        delete(older(address));
+    };
+    compare("C", tracked, || flush());
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    if let Some(library) = std::env::args().find(|it| it.ends_with(".so")) {
+        compare_c(&CString::new(library)?, &Path::new(env!("CARGO_TARGET_TMPDIR")).join("c.vram"));
+    }
+    let tracker = Tracker::new(Options { stacks: false, ..Options::default() })?;
+    let tracked = |address| {
+        tracker.record(Allocation::new("cuda:0", address, 512).operation("matmul"));
+        tracker.free("cuda:0", older(address));
+    };
+    compare("Rust", tracked, || tracker.flush());
     Ok(())
 }
