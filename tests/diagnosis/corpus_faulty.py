@@ -1,5 +1,6 @@
 """Programs with a memory bug, each with its right answer."""
 
+import copy
 import functools
 import gc
 import io
@@ -222,6 +223,22 @@ def sweep_that_keeps_its_models():
     for _ in range(5):
         keep.append(mlp(8))
         train(keep[-1])
+
+
+@answer("leak", holder="model", chain="keep[*] -> Sequential")
+def sweep_that_uses_only_its_best_model():
+    sweep_that_keeps_its_models()
+    keep[2](batch(1))
+
+
+@answer("leak", holder="model", chain="keep[*] -> Sequential")
+def teachers_of_which_only_the_latest_runs():
+    model = mlp(8)
+    for _ in range(5):
+        train(model, mib=1)
+        keep.append(copy.deepcopy(model))
+        with torch.no_grad():
+            keep[-1](batch(1))
 
 
 class Sample:

@@ -338,6 +338,59 @@ def last_three_checkpoints_and_their_mean():
     model(batch(1))
 
 
+def trained(model):
+    train(model, steps=4, mib=1)
+    return model
+
+
+@answer()
+def ensemble_that_runs_at_the_end():
+    keep.extend(trained(mlp(8)) for _ in range(5))
+    with torch.no_grad():
+        sum(model(batch(1)) for model in keep)
+
+
+@answer()
+def ensemble_in_one_module():
+    class Ensemble(nn.ModuleList):
+        def forward(self, data):
+            return sum(model(data) for model in self)
+
+    keep.append(Ensemble([trained(mlp(8)) for _ in range(5)]))
+    with torch.no_grad():
+        keep[0](batch(1))
+
+
+@answer()
+def snapshots_that_vote():
+    model = mlp(8)
+    for _ in range(5):
+        keep.append(copy.deepcopy(trained(model)))
+    with torch.no_grad():
+        sum(snapshot(batch(1)) for snapshot in keep)
+
+
+@answer()
+def folds_whose_states_are_each_loaded_again():
+    for _ in range(5):
+        keep.append(trained(mlp(8)).state_dict())
+    model = mlp(8)
+    for state in keep:
+        model.load_state_dict(state)
+        model(batch(1))
+
+
+@answer()
+def boosting_in_which_every_model_runs_in_each_round():
+    for _ in range(5):
+        keep.append(mlp(8))
+        optimizer = sgd(keep[-1])
+        for _ in range(4):
+            with torch.no_grad():
+                data = sum((model(batch(1)) for model in keep[:-1]), batch(1))
+            step(keep[-1], optimizer, data)
+
+
 @answer(oom="capacity")
 def embeddings_before_a_request_that_is_too_large():
     encoder = mlp().eval()

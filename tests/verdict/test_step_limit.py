@@ -154,7 +154,7 @@ LOOP = """
     for epoch in range(3):
         {before}
         for _ in range(5):
-            if epoch < 9:
+            if len(x) < 9:
                 model(x).sum().backward()
             else:
                 model(x + 1).sum().backward()

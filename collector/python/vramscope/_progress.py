@@ -64,12 +64,16 @@ class Progress:
         self.reach(steps, may_stop=not is_early or self.limit == 1)
 
     def reach(self, steps: int, may_stop: bool = True) -> None:
+        # A forked child inherits its parent's hooks, and must be ended by its own recording.
+        if self.session is not _session.current:
+            return
         if steps != self.steps:
             self.steps = steps
             for listener in self.on_step:
                 listener()
         if may_stop and self.limit is not None and steps >= max(self.limit, self.least_steps):
-            self.missed = self.find_missed()
+            with self.session.guarded("looking for work that is still to come"):
+                self.missed = self.find_missed()
             if not self._goes_on():
                 self._stop()
 
@@ -252,6 +256,9 @@ class Turns:
     def _untrace(self) -> None:
         if sys.gettrace() == self._on_call:
             sys.settrace(None)
+            # A frame that has a tracer keeps the copy that is made when its variables are read.
+            for frame in _source.users_frames():
+                frame.f_trace = None
 
     def _on_call(self, frame: FrameType, _event: str, _argument: Any) -> _Tracer | None:
         if self._progress.optimizers.any_was_made:

@@ -20,9 +20,12 @@ from types import FrameType
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+Extent = tuple[tuple[int, int], tuple[int, int]]
+"""The line and column at which an expression begins, and those at which it ends."""
 
 PACKAGE = os.path.dirname(__file__) + os.sep
 _STANDARD = os.path.dirname(os.__file__) + os.sep
+_FORK = os.path.join(_STANDARD, "multiprocessing", "popen_fork.py")
 
 _REPORTING = re.compile(
     r"(^|_)(p?print|log|logger|logging|info|debug|warn|warning|error|critical|write|writerows?"
@@ -53,6 +56,8 @@ class Source:
         self.names: defaultdict[str, list[ast.Name]] = defaultdict(list)
         self.attributes: defaultdict[str, list[ast.Attribute]] = defaultdict(list)
         """Both hold the places that read each."""
+        self.stores: dict[str, list[ast.expr]] = {}
+        """The places that assign to each variable, and to each attribute by `.` and its name."""
         for node in ast.walk(self.tree):
             self.parents.update(dict.fromkeys(ast.iter_child_nodes(node), node))
             if isinstance(node, FUNCTIONS):
@@ -63,6 +68,9 @@ class Source:
                 self.names[node.id].append(node)
             elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
                 self.attributes[node.attr].append(node)
+            elif isinstance(node, (ast.Name, ast.Attribute)) and isinstance(node.ctx, ast.Store):
+                name = node.id if isinstance(node, ast.Name) else "." + node.attr
+                self.stores.setdefault(name, []).append(node)
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:
@@ -145,12 +153,23 @@ def _own_lines(node: ast.expr | ast.stmt) -> range:
     return range(node.lineno, (last.end_lineno or last.lineno) + 1)
 
 
+def extent_of(frame: FrameType) -> Extent:
+    """That of what the frame is evaluating. Where only its line is known, as in Python 3.10, the
+    extent is turned inside out, so that it lies within every node on that line."""
+    if sys.version_info >= (3, 11):
+        positions = itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
+        line, end_line, column, end_column = next(positions)
+        if line and end_line and column is not None and end_column:
+            return (line, column), (end_line, end_column)
+    return (frame.f_lineno or 0, sys.maxsize), (frame.f_lineno or 0, 0)
+
+
 def of(frame: FrameType) -> Source | None:
-    return _parse(frame.f_code.co_filename)
+    return of_file(frame.f_code.co_filename)
 
 
 @functools.cache
-def _parse(path: str) -> Source | None:
+def of_file(path: str) -> Source | None:
     text = "".join(linecache.getlines(path))
     if path == "<string>" and "-c" in sys.orig_argv[:-1]:
         text = sys.orig_argv[sys.orig_argv.index("-c") + 1]
@@ -166,9 +185,13 @@ def is_users(path: str) -> bool:
 
 
 def users_frames() -> list[FrameType]:
-    """The frames of this thread that are in the program's own files, from the innermost."""
+    """The frames of this thread that are in the program's own files, from the innermost.
+
+    A worker that `multiprocessing` has forked never returns to the frames of its parent.
+    """
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return [frame for frame in frames if is_users(frame.f_code.co_filename)]
+    own = itertools.takewhile(lambda frame: frame.f_code.co_filename != _FORK, frames)
+    return [frame for frame in own if is_users(frame.f_code.co_filename)]
 
 
 def is_standard(path: str) -> bool:

@@ -195,7 +195,7 @@ pub fn shortfall(oom: &OomReport) -> String {
         }
         (Some(OomCause::Unknown), _) => {
             format!(
-                "{layout}. Use was still rising, so whether it would fit without fragmentation is not known"
+                "{layout}. The job's peak was not seen, so whether it would fit without fragmentation is not known"
             )
         }
         (Some(OomCause::Fragmentation), _) => format!("{layout}. The cause is fragmentation"),

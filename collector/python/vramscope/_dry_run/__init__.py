@@ -7,8 +7,9 @@ the program on the path that it would really take, and says where it cannot:
 - `evaluate` works out small results on the CPU, and `contents` remembers which ones are true.
 - `readback` answers when a value leaves the device, and `doubts` reports an unknown one that
   `flow` finds to decide something.
-- `coverage`, `batches`, `casualties`, `early_stops`, `free_memory`, `generation`, `later_work`
-  and `streams` say what the run has not shown.
+- `coverage`, `batches`, `casualties`, `early_stops`, `free_memory`, `generation` and `streams` say
+  what the run has not shown. `later_work` and `later_passes` read the source for what `--steps` cut
+  off, with `unrun_code`, `conditions` and `reached`.
 - `ranks` stands in for the other processes of a distributed job, and `launchers` starts one rank.
 - `libraries` reports what the simulator made up or refused, and `nccl` takes NCCL's buffers.
 - `empty_weights` spares the download of a model, and `host_weights` its initialisation.

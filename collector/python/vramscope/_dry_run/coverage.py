@@ -127,8 +127,9 @@ class _Coverage:
         if not self._loaders and len(self._largest_of_steps) > 1:
             yield f"had inputs of varying shape, and was stopped at {list(self._largest or ())}"
         yield from later_passes(self._was_evaluated() and self._progress.optimizers.any_was_made)
-        if self._progress.optimizers.any_was_made:
+        if self._progress.optimizers.any_was_made or not turns.work_follows:
             yield from self._later_work.reasons(self._was_evaluated())
+        if self._progress.optimizers.any_was_made:
             return
         if turns.is_growing and not any(loader.searched for loader in self._loaders):
             yield "took more in each turn of its loop, and was stopped before the last"

@@ -29,6 +29,9 @@ _identify = getattr(torch._C.DispatchKeySet, "raw_repr", repr)
 
 _library = torch.library.Library("aten", "IMPL")
 
+on_gpu_operator: list[Callable[[], object]] = []
+"""Called before each operator that the program runs on a GPU."""
+
 
 class _Thread(threading.local):
     is_inside = False
@@ -73,6 +76,8 @@ def _kernel_for(name: str) -> Callable[..., Any]:
                 if host_weights.defers(operator, args, kwargs):
                     return args[0]
                 return _run_kernel(operator, keys, args, kwargs)
+            for listener in on_gpu_operator:
+                listener()
             with torch._C.DisableTorchFunction():
                 is_routine = operator.is_routine and route.is_dense_cuda
                 if is_routine and (not operator.outputs or contents.is_blank(args[0])):

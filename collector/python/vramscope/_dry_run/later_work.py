@@ -1,24 +1,28 @@
 """Finds work that `--steps` has kept from running, such as an evaluation after each epoch.
 
 It reads the program's own source from the running loop onwards, and looks for calls of a model
-that have never been made, and for frozen weights that are trained later.
+that have never been made, and for frozen weights that are trained later. `unrun_code` looks for
+other work.
 """
 
 from __future__ import annotations
 
 import ast
 import functools
-import os
+import itertools
 import re
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
 from .. import _patches, _source
 from .._imports import when_imported
 from .._progress import Progress
+from . import dispatch
+from .reached import Reached
+from .unrun_code import File, UnrunCode
 
 _EVALUATES = re.compile(r"^(run_)?(evaluate|evaluation|validate|validation|predict|generate)(_|$)")
 _UNFREEZES = re.compile(r"^(requires_grad_|add_param_group)$|unfreeze")
@@ -28,41 +32,42 @@ _LIGHTNING_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops
 class LaterWork:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._lines_run: set[tuple[str, int]] = set()
-        """The lines of the program's own files that were running during a call of a model."""
+        self._ran_model, self._used_gpu = Reached(), Reached()
         self._model_names: set[str] = set()
-        """The names by which those lines call a model."""
+        """The names by which the program calls a model."""
         self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._trainer_evaluates = False
         if progress.limit is not None:
             progress.on_model_call.append(self._note_call)
+            dispatch.on_gpu_operator.append(self._used_gpu.note)
+            progress.session.cleanups.callback(dispatch.on_gpu_operator.remove, self._used_gpu.note)
             progress.session.cleanups.callback(when_imported("transformers.trainer", self._wrap))
             for module in _LIGHTNING_LOOPS:
                 wrap = functools.partial(self._wrap_lightning, module)
                 progress.session.cleanups.callback(when_imported(module, wrap))
 
-    def reasons(self, has_evaluated: bool) -> Iterator[str]:
+    def reasons(self, has_evaluated: bool) -> list[str]:
         """What the program would still do from here on, each as what follows "the program"."""
+        unrun, found = UnrunCode(self._used_gpu, self._model_names), []
         if self._trainer_evaluates and not has_evaluated:
-            yield "was stopped before its trainer's first evaluation"
-        for frame in _source.users_frames():
-            if source := _source.of(frame):
-                yield from self._ahead_of(frame, source, has_evaluated)
+            found.append("was stopped before its trainer's first evaluation")
+        for frame in _source.users_frames() if self._progress.optimizers.any_was_made else ():
+            if file := unrun.file(frame.f_code.co_filename):
+                found += self._ahead_of(frame, file, has_evaluated)
+        # Both readings often find the same work, and one more reason changes no verdict.
+        return found or list(itertools.islice(unrun.reasons(), 1))
 
-    def _ahead_of(
-        self, frame: FrameType, source: _source.Source, has_evaluated: bool
-    ) -> Iterator[str]:
-        path = frame.f_code.co_filename
-        name = os.path.basename(path)
-        reader = _Reader(source, self._ran_in(path), self._model_names, has_evaluated)
+    def _ahead_of(self, frame: FrameType, file: File, has_evaluated: bool) -> Iterator[str]:
+        has_run = functools.partial(self._ran_model.has, file.path)
+        reader, source = _Reader(file, has_run, self._model_names, has_evaluated), file.source
         for running in source.running(frame)[:1]:
             outermost = [running, *source.loops_around(running)][-1]
-            ahead = list(_walk([outermost, *source.statements_after(outermost)]))
+            ahead = list(file.conditions.live([outermost, *source.statements_after(outermost)]))
             if call := next(filter(reader.runs_model_anew, ahead), None):
-                yield f"was stopped before it ran the model at {name}:{call.lineno}"
+                yield f"was stopped before it ran the model at {file.place(call)}"
             node = next(filter(_unfreezes, ahead), None)
             if node and self._has_untrained_weights():
-                yield f"was stopped before it trained what {name}:{node.lineno} unfreezes"
+                yield f"was stopped before it trained what {file.place(node)} unfreezes"
 
     def _wrap(self) -> None:
         trainer = sys.modules["transformers.trainer"].Trainer
@@ -82,16 +87,10 @@ class LaterWork:
 
     def _note_call(self, model: Any, _arguments: list[Any]) -> None:
         self._models[id(model)] = model
-        frames = _source.users_frames()
-        lines = [(frame.f_code.co_filename, frame.f_lineno) for frame in frames]
-        if frames and lines[0] not in self._lines_run and (source := _source.of(frames[0])):
-            calls = [node for node in source.running(frames[0]) if isinstance(node, ast.Call)]
+        self._used_gpu.note()
+        if self._ran_model.note() and (source := _source.of(frame := _source.users_frames()[0])):
+            calls = [node for node in source.running(frame) if isinstance(node, ast.Call)]
             self._model_names.update(map(_source.name_of, calls[:1]))
-        self._lines_run.update(lines)
-
-    def _ran_in(self, path: str) -> Callable[[Any], bool]:
-        lines = {line for file, line in self._lines_run if file == path}
-        return lambda node: not lines.isdisjoint(range(node.lineno, node.end_lineno + 1))
 
     def _has_untrained_weights(self) -> bool:
         """A GAN freezes each model in turn, but an optimizer then has a state for their weights."""
@@ -105,12 +104,12 @@ class _Reader:
 
     def __init__(
         self,
-        source: _source.Source,
+        file: File,
         has_run: Callable[[Any], bool],
         model_names: set[str],
         has_evaluated: bool,
     ) -> None:
-        self._source, self._has_run = source, has_run
+        self._source, self._conditions, self._has_run = file.source, file.conditions, has_run
         self._model_names, self._has_evaluated = model_names, has_evaluated
         self._seen: set[ast.AST] = set()
 
@@ -126,7 +125,7 @@ class _Reader:
         unread = [function for function in functions if function not in self._seen]
         self._seen.update(unread)
         bodies = [statement for function in unread for statement in function.body]
-        return any(map(self.runs_model_anew, _walk(bodies)))
+        return any(map(self.runs_model_anew, self._conditions.live(bodies)))
 
     def _is_other_way(self, call: ast.Call) -> bool:
         """Whether the call is in one branch of an `if` whose other branch has run the model."""
@@ -138,14 +137,6 @@ class _Reader:
                     return True
             inner = outer
         return False
-
-
-def _walk(nodes: Iterable[ast.AST]) -> Iterator[Any]:
-    """The nodes and all within them, in order. A definition runs nothing, and is left out."""
-    for node in nodes:
-        if not isinstance(node, (*_source.FUNCTIONS, ast.ClassDef)):
-            yield node
-            yield from _walk(ast.iter_child_nodes(node))
 
 
 def _unfreezes(node: ast.AST) -> bool:

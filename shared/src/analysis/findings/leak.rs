@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
 use super::growth::{Growth, Rate, Turns};
+use super::kept_models::KeptModels;
 use super::{Namer, Subject, loops, place, total_size};
 use crate::analysis::holders::{self, holdings_of};
 use crate::analysis::names::FoldedOrigin;
@@ -44,6 +45,7 @@ enum Unit {
 struct Clock<'a> {
     subject: &'a Subject<'a>,
     turns: Turns<'a>,
+    models: &'a KeptModels<'a>,
     unit: Unit,
     /// How many steps a turn stands for.
     stride: u64,
@@ -58,8 +60,10 @@ pub fn find(
     namer: &mut Namer,
 ) -> Vec<Finding> {
     let analysis = subject.analysis;
+    let models = &KeptModels::new(subject);
     let mut by_clock = |ends: &[Instant], unit, stride, first| {
-        let clock = Clock { subject, turns: Turns::new(subject, ends), unit, stride, first };
+        let clock =
+            Clock { subject, turns: Turns::new(subject, ends), models, unit, stride, first };
         let mut leaks = clock.leaks();
         leaks.retain(|leak| !explained.contains(&leak.origin));
         let findings = clock.describe(&leaks, namer);
@@ -197,6 +201,10 @@ impl<'a> Clock<'a> {
         let holdings = self.holdings(&[growth]);
         let holding = holdings.first().map(|&(holding, _)| holding);
         if holding.is_some_and(|holding| self.is_bounded(holding, all)) {
+            return false;
+        }
+        let in_models = holding.is_some_and(|holding| holding.kind == HolderKind::Model);
+        if self.models.are_used_later(&growth.kept, in_models) {
             return false;
         }
         let category = growth.kept.last().and_then(|one| analysis.known_category(one));
@@ -350,7 +358,9 @@ impl<'a> Clock<'a> {
             let site = site
                 + &library.map(|tag| format!(" [{}]", words::printable(&tag))).unwrap_or_default();
             let mut text = format!("Memory from {place}{site} grows by {pace}.");
-            let piled = self.piled_up(members);
+            let mut piled = self.piled_up(members);
+            // The trial that runs out needs its own model, so freeing the others is all the gain.
+            piled.retain(|one| self.subject.oom.is_none() || !self.models.is_of_latest(one));
             let piled_bytes = total_size(&piled);
             let (mut kept_bytes, full_at_step) = (piled_bytes, self.full_at(leaks));
             if findings.is_empty() {

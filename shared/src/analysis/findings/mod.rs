@@ -7,6 +7,7 @@ mod fragmentation;
 mod garbage;
 mod graph_pools;
 mod growth;
+mod kept_models;
 mod leak;
 mod loops;
 mod oom;

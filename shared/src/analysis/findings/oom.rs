@@ -226,10 +226,10 @@ impl Analysis {
             self.has_history(id).then(|| self.levels.highs(&self.capture, id, so_far).used.bytes);
         match rerun.and_then(|rerun| rerun.allocated_bytes) {
             _ if self.maps_memory(id) => OomCause::Capacity,
-            Some(tensors) if tensors.saturating_add(LEAST_WASTE_BYTES) <= room => {
-                OomCause::Fragmentation
-            }
-            Some(_) => OomCause::Capacity,
+            Some(tensors) if tensors.saturating_add(LEAST_WASTE_BYTES) > room => OomCause::Capacity,
+            // The part of the job that the second run missed may need more than the card has.
+            Some(_) if rerun.is_some_and(|rerun| !rerun.doubts.is_empty()) => OomCause::Unknown,
+            Some(_) => OomCause::Fragmentation,
             None if unused < moment.bytes() / TRIFLING_SHARE => OomCause::Capacity,
             None if held_before >= Some(moment.bytes().saturating_add(oom.request_bytes)) => {
                 OomCause::Fragmentation

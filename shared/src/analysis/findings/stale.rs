@@ -248,8 +248,11 @@ impl<'a> Finder<'a> {
         let (analysis, tables) = (self.subject.analysis, &self.subject.analysis.capture.tables);
         let (made, gone) =
             (own.iter().map(|one| one.born).max()?, own.iter().map(|one| one.freed).max()?);
+        // A model that becomes part of another runs under new paths, and its weights get those too.
+        let paths: FxHashSet<_> = own.iter().filter_map(|one| analysis.module_of(one)).collect();
         let is_running = |(_, origin): (OriginId, &Origin)| {
-            origin.module.is_some_and(|path| is_within(&tables.strings[path], name))
+            let is_own = |path| paths.contains(&path) || is_within(&tables.strings[path], name);
+            origin.module.is_some_and(is_own)
         };
         let runs: Vec<bool> = tables.origins.iter().map(is_running).collect();
         let of_runs = analysis.capture.allocations.iter().rev().filter(|one| {

@@ -1,0 +1,72 @@
+//! Whether models that pile up are still in use, as those of an ensemble are and a sweep's are not.
+
+use rustc_hash::FxHashMap;
+
+use super::{Subject, total_size};
+use crate::model::{Allocation, Category, Instant, Marker};
+
+pub struct KeptModels<'a> {
+    subject: &'a Subject<'a>,
+    /// For each module's path, when a call of that module last allocated.
+    last_runs: FxHashMap<&'a str, Instant>,
+}
+
+impl<'a> KeptModels<'a> {
+    pub fn new(subject: &'a Subject<'a>) -> Self {
+        let (analysis, tables) = (subject.analysis, &subject.analysis.capture.tables);
+        let mut by_id = FxHashMap::default();
+        for one in &analysis.capture.allocations {
+            if let Some(module) = one.block.origin.and_then(|id| tables.origins[id].module) {
+                by_id.insert(module, one.born);
+            }
+        }
+        let last_runs = by_id.into_iter().map(|(id, born)| (&*tables.strings[id], born)).collect();
+        Self { subject, last_runs }
+    }
+
+    /// Whether most of the earlier tensors are used again once the newest has been made: their
+    /// model runs, or they are loaded into one. `in_models` says that models hold them.
+    pub fn are_used_later(&self, kept: &[&Allocation], in_models: bool) -> bool {
+        let Some(newest) = kept.last() else { return false };
+        let analysis = self.subject.analysis;
+        let loaded: FxHashMap<u64, Instant> = (analysis.capture.markers.iter())
+            .filter_map(|(instant, marker)| match marker {
+                Marker::Copied { device, addresses } if *device == self.subject.device.id => {
+                    Some(addresses.iter().map(|&address| (address, *instant)))
+                }
+                _ => None,
+            })
+            .flatten()
+            .collect();
+        let is_used = |one: &&Allocation| {
+            let is_weight =
+                in_models || analysis.known_category(one).is_some_and(Category::is_parameter);
+            let load = loaded.get(&one.block.address).copied();
+            let last_use = load.max(self.last_run(one).filter(|_| is_weight));
+            last_use.is_some_and(|instant| instant > newest.born && one.is_alive_at(instant))
+        };
+        let used: Vec<&Allocation> = kept.iter().copied().filter(is_used).collect();
+        // The newest of three, and the one before it as its teacher, are two thirds of a leak.
+        4 * total_size(&used) > 3 * total_size(kept)
+    }
+
+    /// Whether the tensor belongs to the model that a sweep is training or building when it ends.
+    pub fn is_of_latest(&self, one: &Allocation) -> bool {
+        let analysis = self.subject.analysis;
+        let category = analysis.known_category(one);
+        let is_state = matches!(category, Some(Category::Gradient | Category::OptimizerState));
+        let passes = analysis.passes.before(analysis.capture.end());
+        let last_call = analysis.passes.at(self.subject.focus().instant).into_iter();
+        let last_call = last_call.chain(passes.iter().rev()).find(|pass| pass.is_model());
+        (is_state || category.is_some_and(Category::is_parameter))
+            && last_call.is_some_and(|call| self.last_run(one) >= Some(call.span.first))
+    }
+
+    /// A parent may use the weights of its parts itself, as a fused attention layer does.
+    fn last_run(&self, one: &Allocation) -> Option<Instant> {
+        let analysis = self.subject.analysis;
+        let path = &*analysis.capture.tables.strings[analysis.module_of(one)?];
+        let parents = path.match_indices('.').map(|(end, _)| &path[..end]);
+        parents.chain([path]).filter_map(|path| self.last_runs.get(path).copied()).max()
+    }
+}

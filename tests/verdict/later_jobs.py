@@ -1,0 +1,196 @@
+"""Loops that are ended after three steps, each in a child of its own.
+
+A line that ends in `# later` is work that the run has not seen. A job without one is seen in full.
+"""
+
+import argparse
+import gc
+import multiprocessing
+import random
+import sys
+
+import torch
+from jobs import make, tokens, train
+from later_helpers import Meter, penalty
+from torch import nn
+
+args = argparse.Namespace(distill=False, prompts=None, every=16, sample=True)
+
+
+def parts():
+    model = nn.Linear(8, 8).cuda()
+    return model, torch.optim.Adam(model.parameters()), torch.ones(4, 8, device="cuda")
+
+
+def penalty_on_every_sixteenth_step():
+    model, optimizer, x = parts()
+    for i in range(1, 40):
+        loss = model(x.requires_grad_()).sum()
+        is_due = i % args.every == 0
+        if is_due:  # later
+            loss = loss + torch.autograd.grad(loss, x, create_graph=True)[0].sum()
+        loss.backward()
+        optimizer.step()
+
+
+def penalty_from_the_first_step():
+    model, optimizer, x = parts()
+    for i in range(40):
+        loss = model(x.requires_grad_()).sum()
+        if i % 16 == 0:
+            loss = loss + torch.autograd.grad(loss, x, create_graph=True)[0].sum()
+        loss.backward()
+        optimizer.step()
+
+
+def penalty_of_another_file_in_an_expression():
+    model, optimizer, x = parts()
+    done = 0
+    while done < 40:
+        done += 1
+        (model(x).sum() + (penalty(model, x) if done % 8 == 0 else 0)).backward()  # later
+        optimizer.step()
+
+
+def second_loss_after_a_warm_up():
+    (model, optimizer, x), critic = parts(), nn.Linear(8, 1).cuda()
+
+    def update(number):
+        output = model(x)
+        if number < 20:  # later
+            return output.sum()
+        return critic(output).sum()
+
+    for i in range(40):
+        update(i).backward()
+        optimizer.step()
+
+
+def other_batch_in_later_epochs():
+    model, optimizer, x = parts()
+    for epoch in range(4):
+        for _ in range(5):
+            if epoch < 2:  # later
+                model(x).sum().backward()
+            else:
+                model(torch.cat([x] * 9)).sum().backward()
+            optimizer.step()
+
+
+def object_with_a_counter():
+    class Mining:
+        def __init__(self):
+            self.calls = 0
+
+        def loss(self, features):
+            self.calls += 1
+            if self.calls > 30:  # later
+                features = features @ features.T
+            return features.sum()
+
+    (model, optimizer, x), mining = parts(), Mining()
+    for _ in range(40):
+        mining.loss(model(x)).backward()
+        optimizer.step()
+
+
+def bank_that_fills():
+    (model, optimizer, x), bank = parts(), []
+    for _ in range(40):
+        model(x).sum().backward()
+        optimizer.step()
+        bank.append(x.cpu())
+        if len(bank) >= 20:  # later
+            torch.cdist(torch.cat(bank).cuda(), x)
+
+
+def length_on_a_schedule():
+    job = make()
+    for step in range(400):
+        seq_len = 8 * (1 + step // 100)  # later
+        train(*job, tokens(4, seq_len))
+
+
+def batch_that_is_doubled():
+    job, batch_size = make(), 4
+    for step in range(400):
+        if step == 100:
+            batch_size *= 2  # later
+        train(*job, tokens(batch_size, 8))
+
+
+def last_batch_that_is_smaller():
+    job = make()
+    for start in range(0, 98, 4):
+        batch_size = min(4, 98 - start)
+        train(*job, tokens(batch_size, 8))
+
+
+def other_model_after_the_loop():
+    (model, optimizer, x), decoder = parts(), nn.Linear(8, 8).cuda()
+    for _ in range(40):
+        model(x).sum().backward()
+        optimizer.step()
+    if args.sample:
+        decoder(x)  # later
+
+
+def inference_with_a_rare_step():
+    model, x = nn.Linear(8, 8).cuda(), torch.ones(4, 8, device="cuda")
+    for i in range(1, 40):
+        output = model(x)
+        if i % 20 == 0:  # later
+            torch.linalg.svd(output)
+
+
+def bookkeeping_on_later_steps():
+    (model, optimizer, x), meter = parts(), Meter()
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    for step in range(1, 40):
+        loss = model(x).sum()
+        loss.backward()
+        if step % 10 == 0:
+            nn.utils.clip_grad_norm_(model.parameters(), 1)
+            scheduler.step()
+            print(meter.rate(model), loss.item(), random.sample(range(9), 2))
+            torch.save(model.state_dict(), "/dev/null")
+            gc.collect()
+        optimizer.step()
+    print(torch.stack([loss]).mean().item())
+
+
+def work_that_is_switched_off():
+    (model, optimizer, x), teacher = parts(), nn.Linear(8, 8).cuda()
+    for step in range(1, 40):
+        loss = model(x).sum()
+        if args.distill and step > 10:
+            loss = loss + teacher(x).sum()
+        if x.dim() == 3:
+            loss = loss + teacher(x[0]).sum()
+        loss.backward()
+        optimizer.step()
+        if args.prompts is not None and step % 20 == 0:
+            model(x)
+    if args.distill:
+        teacher(x)
+
+
+def branches_among_layers():
+    model, optimizer, x = parts()
+    for _ in range(40):
+        y = model(x)
+        for i in range(2):
+            y = y @ y.T @ y if i > 5 else y + 1
+        y.sum().backward()
+        optimizer.step()
+
+
+if __name__ == "__main__":
+    import torch._dynamo  # Once, rather than for each child's optimizer.
+
+    for job in sys.argv[1:]:
+        child = multiprocessing.get_context("fork").Process(target=globals()[job])
+        child.start()
+        child.join()
+        assert child.exitcode == 0, job
+        print(job, child.pid, flush=True)
