@@ -241,6 +241,15 @@ def teachers_of_which_only_the_latest_runs():
             keep[-1](batch(1))
 
 
+@answer("leak", holder="optimizer", oom="leak")
+def sweep_that_keeps_its_optimizers_until_full():
+    while True:
+        model = mlp(20)
+        keep.append(torch.optim.Adam(model.parameters()))
+        for _ in range(4):
+            step(model, keep[-1], batch(1))
+
+
 class Sample:
     def __init__(self):
         self.data, self.loader = batch(), self.load

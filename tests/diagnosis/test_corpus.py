@@ -119,3 +119,10 @@ def test_a_finder_is_judged_by_the_attempt_that_went_through(folder, report_of, 
     whole = report_of(path, "--since-reset", "0")["devices"][0]
     assert len(whole["ooms"]) == 2
     assert whole["peak_requested_bytes"] > 1600 * MIB
+
+
+def test_a_sweeps_leak_is_its_earlier_trials_alone(folder, report_of):
+    report = report_of(folder / "sweep_that_keeps_its_optimizers_until_full.vram")
+    kept = sum(finding.get("kept_bytes", 0) for finding in report["findings"])
+    weights_and_state = 3 * 80 * MIB
+    assert kept % weights_and_state == 0 and kept // weights_and_state in (7, 8)

@@ -3,25 +3,43 @@
 use rustc_hash::FxHashMap;
 
 use super::{Subject, total_size};
-use crate::model::{Allocation, Category, Instant, Marker};
+use crate::model::{Allocation, Category, Instant, Marker, StringId};
 
 pub struct KeptModels<'a> {
     subject: &'a Subject<'a>,
     /// For each module's path, when a call of that module last allocated.
     last_runs: FxHashMap<&'a str, Instant>,
+    /// For each module's path, when its latest weight was made.
+    latest_weights: FxHashMap<StringId, Instant>,
+    /// For each address, when `load_state_dict` last copied from it.
+    last_loads: FxHashMap<u64, Instant>,
 }
 
 impl<'a> KeptModels<'a> {
     pub fn new(subject: &'a Subject<'a>) -> Self {
         let (analysis, tables) = (subject.analysis, &subject.analysis.capture.tables);
-        let mut by_id = FxHashMap::default();
+        let (mut by_id, mut latest_weights) = (FxHashMap::default(), FxHashMap::default());
         for one in &analysis.capture.allocations {
+            if one.device != subject.id {
+                continue;
+            }
+            if analysis.known_category(one).is_some_and(Category::is_parameter) {
+                latest_weights.extend(analysis.module_of(one).map(|path| (path, one.born)));
+            }
             if let Some(module) = one.block.origin.and_then(|id| tables.origins[id].module) {
                 by_id.insert(module, one.born);
             }
         }
         let last_runs = by_id.into_iter().map(|(id, born)| (&*tables.strings[id], born)).collect();
-        Self { subject, last_runs }
+        let mut last_loads = FxHashMap::default();
+        for (instant, marker) in &analysis.capture.markers {
+            if let Marker::Copied { device, addresses } = marker
+                && *device == subject.device.id
+            {
+                last_loads.extend(addresses.iter().map(|&address| (address, *instant)));
+            }
+        }
+        Self { subject, last_runs, latest_weights, last_loads }
     }
 
     /// Whether most of the earlier tensors are used again once the newest has been made: their
@@ -29,19 +47,10 @@ impl<'a> KeptModels<'a> {
     pub fn are_used_later(&self, kept: &[&Allocation], in_models: bool) -> bool {
         let Some(newest) = kept.last() else { return false };
         let analysis = self.subject.analysis;
-        let loaded: FxHashMap<u64, Instant> = (analysis.capture.markers.iter())
-            .filter_map(|(instant, marker)| match marker {
-                Marker::Copied { device, addresses } if *device == self.subject.device.id => {
-                    Some(addresses.iter().map(|&address| (address, *instant)))
-                }
-                _ => None,
-            })
-            .flatten()
-            .collect();
         let is_used = |one: &&Allocation| {
             let is_weight =
                 in_models || analysis.known_category(one).is_some_and(Category::is_parameter);
-            let load = loaded.get(&one.block.address).copied();
+            let load = self.last_loads.get(&one.block.address).copied();
             let last_use = load.max(self.last_run(one).filter(|_| is_weight));
             last_use.is_some_and(|instant| instant > newest.born && one.is_alive_at(instant))
         };
@@ -65,7 +74,13 @@ impl<'a> KeptModels<'a> {
     /// A parent may use the weights of its parts itself, as a fused attention layer does.
     fn last_run(&self, one: &Allocation) -> Option<Instant> {
         let analysis = self.subject.analysis;
-        let path = &*analysis.capture.tables.strings[analysis.module_of(one)?];
+        let id = analysis.module_of(one)?;
+        // An optimizer may keep the weights of a model that is gone, and whose name a later one has.
+        let latest = self.latest_weights.get(&id).filter(|&&latest| latest > one.born);
+        if latest.is_some_and(|&latest| !analysis.passes.between(one.born, latest).is_empty()) {
+            return None;
+        }
+        let path = &*analysis.capture.tables.strings[id];
         let parents = path.match_indices('.').map(|(end, _)| &path[..end]);
         parents.chain([path]).filter_map(|path| self.last_runs.get(path).copied()).max()
     }

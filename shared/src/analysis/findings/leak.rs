@@ -45,7 +45,6 @@ enum Unit {
 struct Clock<'a> {
     subject: &'a Subject<'a>,
     turns: Turns<'a>,
-    models: &'a KeptModels<'a>,
     unit: Unit,
     /// How many steps a turn stands for.
     stride: u64,
@@ -60,10 +59,8 @@ pub fn find(
     namer: &mut Namer,
 ) -> Vec<Finding> {
     let analysis = subject.analysis;
-    let models = &KeptModels::new(subject);
     let mut by_clock = |ends: &[Instant], unit, stride, first| {
-        let clock =
-            Clock { subject, turns: Turns::new(subject, ends), models, unit, stride, first };
+        let clock = Clock { subject, turns: Turns::new(subject, ends), unit, stride, first };
         let mut leaks = clock.leaks();
         leaks.retain(|leak| !explained.contains(&leak.origin));
         let findings = clock.describe(&leaks, namer);
@@ -99,7 +96,9 @@ impl<'a> Clock<'a> {
         if growths.is_empty() || has_a_reason() {
             return Vec::new();
         }
-        let is_leak: Vec<bool> = growths.iter().map(|one| self.is_leak(one, &growths)).collect();
+        let models = KeptModels::new(self.subject);
+        let is_leak: Vec<bool> =
+            growths.iter().map(|one| self.is_leak(one, &growths, &models)).collect();
         let mut leaks: Vec<_> = growths
             .into_iter()
             .zip(is_leak)
@@ -196,7 +195,7 @@ impl<'a> Clock<'a> {
         only_decodes || (!self.runs_backward() && extended.filter(in_model).count() >= 2)
     }
 
-    fn is_leak(&self, growth: &Growth, all: &[Growth]) -> bool {
+    fn is_leak(&self, growth: &Growth, all: &[Growth], models: &KeptModels) -> bool {
         let analysis = self.subject.analysis;
         let holdings = self.holdings(&[growth]);
         let holding = holdings.first().map(|&(holding, _)| holding);
@@ -204,7 +203,7 @@ impl<'a> Clock<'a> {
             return false;
         }
         let in_models = holding.is_some_and(|holding| holding.kind == HolderKind::Model);
-        if self.models.are_used_later(&growth.kept, in_models) {
+        if models.are_used_later(&growth.kept, in_models) {
             return false;
         }
         let category = growth.kept.last().and_then(|one| analysis.known_category(one));
@@ -360,7 +359,10 @@ impl<'a> Clock<'a> {
             let mut text = format!("Memory from {place}{site} grows by {pace}.");
             let mut piled = self.piled_up(members);
             // The trial that runs out needs its own model, so freeing the others is all the gain.
-            piled.retain(|one| self.subject.oom.is_none() || !self.models.is_of_latest(one));
+            if self.subject.oom.is_some() {
+                let models = KeptModels::new(self.subject);
+                piled.retain(|one| !models.is_of_latest(one));
+            }
             let piled_bytes = total_size(&piled);
             let (mut kept_bytes, full_at_step) = (piled_bytes, self.full_at(leaks));
             if findings.is_empty() {
