@@ -48,6 +48,18 @@ def training_and_evaluation():
         model.eval()(batch(64))
 
 
+def average_and_teacher():
+    student, teacher, average = mlp(), mlp().eval(), mlp()
+    optimizer = sgd(student)
+    for turn in range(1, 9):
+        with torch.no_grad():
+            target = teacher(batch()) + teacher(batch())
+        step(student, optimizer, target)
+        with torch.no_grad():
+            for _ in range(2 * (turn % 4 == 0)):
+                average(batch(64))
+
+
 def generation():
     Decoder().generate(8)
 
@@ -73,6 +85,7 @@ for program in (
     data_parallel,
     fully_sharded,
     training_and_evaluation,
+    average_and_teacher,
     generation,
     two_of_one_class,
     layers_in_a_list,

@@ -49,6 +49,12 @@ def test_evaluation_is_a_phase_of_its_own(device_of):
     assert device["peak"]["phase"] == "Sequential (evaluation)"
 
 
+def test_a_model_that_runs_now_and_then_is_evaluated_and_a_teacher_is_not(device_of):
+    names = phases(device_of("average_and_teacher"))
+    assert [name for name in names if "evaluation" in name] == ["average (evaluation)"]
+    assert "teacher" in names
+
+
 def test_a_models_own_cache_and_its_two_phases(device_of):
     peaks = phases(device_of("generation"))
     assert list(peaks) == ["Decoder (prefill)", "Decoder (decoding)"]

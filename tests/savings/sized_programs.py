@@ -12,6 +12,11 @@ from savings_models import convnet, images, tokens, train, transformer  # noqa: 
 
 if kind == "batch":
     train(convnet(), images(size)[:, :, :32, :32].contiguous())
+elif kind in ("loader", "slices"):
+    data = torch.zeros(3000, 64)
+    batches = torch.utils.data.DataLoader(data, size) if kind == "loader" else data.split(size)
+    for batch in batches:
+        batch.cuda() * 2
 elif kind == "length":
     train(transformer(extra_axis=True), tokens(2, size))
 else:

@@ -92,3 +92,13 @@ def test_another_error_stops_it_and_is_shown(fit):
 def test_a_command_without_the_value_is_refused(fit):
     done = fit("count", value="3", check=False)
     assert done.returncode == 2 and "has no {} for the value" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"), [("loader", "too few samples"), ("slices", "is there enough data")]
+)
+@pytest.mark.slow
+def test_a_batch_that_is_larger_than_the_data_is_not_said_to_fit(fit, kind, cause):
+    done = fit(kind, "--dry-run", "1GiB", check=False)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr and "run 6" not in done.stderr

@@ -99,6 +99,7 @@ fn search_on(
     let card =
         simulation.map(|card| card.card.unwrap_or_else(|| format_bytes(card.capacity_bytes)));
     let mut answer = CardAnswer { card, is_simulated: dry_run.is_some(), ..CardAnswer::default() };
+    let mut is_batch_size = None;
     loop {
         let forecast = Forecast::new(trials);
         let guess = forecast.as_ref().zip(room).map(|(forecast, room)| {
@@ -115,6 +116,18 @@ fn search_on(
         let on = answer.card.as_deref().map(|card| format!(" on {card}")).unwrap_or_default();
         output::message(&format!("run {}: trying {value}{on}", answer.runs.len() + 1));
         let outcome = program.run(value, dry_run)?;
+        if outcome.run.fits {
+            let was_loaded = outcome.batch_sizes.contains(&value);
+            ensure!(
+                was_loaded || is_batch_size != Some(true),
+                "at {value} the program loaded no batch of that size, so its data has too few samples to fill the card; give it more, or set --max"
+            );
+            is_batch_size = is_batch_size.or(Some(was_loaded));
+        }
+        ensure!(
+            !trials.iter().any(|earlier| earlier.is_repeated_by(&outcome.trial)),
+            "the memory does not grow with the value, as far as {value}; is {PLACEHOLDER} in the right place, and is there enough data? --max sets a bound"
+        );
         output::message(&outcome.run.sentence());
         if next.is_some() {
             search.note(value, outcome.run.fits);

@@ -21,6 +21,9 @@ const VALUES_SCANNED: u64 = 24;
 /// The allocations explain a run if they give its peak to one part in so many.
 const TOLERANCE_SHARE: f64 = 20.0;
 
+/// A program rounds its sizes up to a multiple of at most four times this.
+const LEAST_UNROUNDED_VALUE: u64 = 512;
+
 /// A workspace is freed as soon as its kernel has been launched.
 const MOST_WORKSPACE_EVENTS: u32 = 2;
 
@@ -151,6 +154,13 @@ impl Trial {
             }
         }
         Some(trial)
+    }
+
+    /// Whether `later` is at a far larger value, and yet has made the very same allocations. Small
+    /// values say nothing, since a program may round them all up to one size.
+    pub fn is_repeated_by(&self, later: &Self) -> bool {
+        let is_far = self.value >= LEAST_UNROUNDED_VALUE && later.value / 4 >= self.value;
+        is_far && self.is_whole && later.is_whole && self.sizes == later.sizes
     }
 }
 

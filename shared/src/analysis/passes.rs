@@ -115,8 +115,27 @@ impl Passes {
     }
 }
 
-/// Only a model that is trained is evaluated. A single pass without gradients among those that train
-/// is a part of training, as a reference pass is.
+/// The models that first run once training has begun, and from then on in under half of the steps or
+/// only after the last. An average of the weights is one, and a teacher or an encoder is not.
+fn occasional_models(passes: &[Pass]) -> FxHashSet<usize> {
+    let (mut step, mut steps_with) = (0, FxHashMap::<usize, Vec<usize>>::default());
+    for pass in passes {
+        match pass.work {
+            Work::Backward => step += 1,
+            Work::Optimizer => {}
+            Work::Model(number) => {
+                let steps = steps_with.entry(number).or_default();
+                steps.extend((steps.last() != Some(&step)).then_some(step));
+            }
+        }
+    }
+    let is_occasional =
+        |steps: &[usize]| steps[0] > 0 && (steps[0] == step || 2 * steps.len() <= step - steps[0]);
+    steps_with.into_iter().filter(|(_, steps)| is_occasional(steps)).map(|entry| entry.0).collect()
+}
+
+/// A model that is trained is evaluated, and so is one that only runs now and then. A single pass
+/// without gradients among those that train is a part of training, as a reference pass is.
 fn mark_evaluation(passes: &mut [Pass]) {
     if !passes.iter().any(|pass| pass.work == Work::Backward) {
         return;
@@ -124,7 +143,8 @@ fn mark_evaluation(passes: &mut [Pass]) {
     let number =
         |pass: &Pass| if let Work::Model(number) = pass.work { Some(number) } else { None };
     let training = passes.iter().filter(|pass| pass.call == Some(CallKind::Training));
-    let trained: FxHashSet<usize> = training.filter_map(number).collect();
+    let mut evaluated = occasional_models(passes);
+    evaluated.extend(training.filter_map(number));
     for index in 0..passes.len() {
         let (pass, next) = (passes[index], passes.get(index + 1));
         let is_alike = |other: &Pass| (other.work, other.call) == (pass.work, pass.call);
@@ -134,7 +154,7 @@ fn mark_evaluation(passes: &mut [Pass]) {
             Some(CallKind::NoGrad) => next.is_none_or(is_alike) || previous.is_some_and(is_alike),
             _ => false,
         };
-        if evaluates && number(&pass).is_some_and(|number| trained.contains(&number)) {
+        if evaluates && number(&pass).is_some_and(|number| evaluated.contains(&number)) {
             passes[index].purpose = Purpose::Evaluation;
         }
     }

@@ -33,6 +33,8 @@ pub struct Outcome {
     pub card: Option<String>,
     /// Why a real run may differ, each as a sentence.
     pub doubts: Vec<String>,
+    /// How many rows the batches of its loaders had, where a dry run has seen that.
+    pub batch_sizes: Vec<u64>,
 }
 
 impl Program<'_> {
@@ -116,6 +118,9 @@ fn outcome(report: &Report, analysis: &Analysis, value: u64, fits: bool) -> Opti
         trial: Trial::new(analysis, value, room(report, device))?,
         card: device.name.clone(),
         doubts,
+        batch_sizes: (verdict.and_then(|verdict| verdict.coverage.as_ref()))
+            .map(|seen| seen.batch_sizes.clone())
+            .unwrap_or_default(),
     })
 }
 

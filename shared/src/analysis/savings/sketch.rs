@@ -35,7 +35,7 @@ pub struct Tensor<'a> {
     /// How the model of its pass, or else the latest, was called.
     pub call: Option<&'a Call>,
     pub turn: Span,
-    /// Whether that pass, or else the latest, evaluates a model that is trained.
+    /// Whether that pass, or else the latest, is an evaluation.
     pub is_of_evaluation: bool,
     /// A copy or a gradient of a weight that passes for an activation, and that no batch changes.
     pub is_weight_like: bool,
