@@ -250,6 +250,24 @@ def sweep_that_keeps_its_optimizers_until_full():
             step(model, keep[-1], batch(1))
 
 
+@answer("leak", holder="container", oom="leak")
+def outputs_in_a_comprehension():
+    model = mlp().eval()
+    with torch.no_grad():
+        keep.extend([model(batch(64)) for _ in range(99)])
+
+
+@answer("leak", holder="model", mib=8)
+def sweep_whose_models_keep_their_gradients():
+    for _ in range(6):
+        keep.append(mlp(8))
+        optimizer = sgd(keep[-1])
+        for _ in range(4):
+            optimizer.zero_grad()
+            keep[-1](batch(1)).sum().backward()
+            optimizer.step()
+
+
 class Sample:
     def __init__(self):
         self.data, self.loader = batch(), self.load

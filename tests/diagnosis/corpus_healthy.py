@@ -391,6 +391,21 @@ def boosting_in_which_every_model_runs_in_each_round():
             step(keep[-1], optimizer, data)
 
 
+@answer()
+def soup_of_the_folds():
+    for _ in range(5):
+        keep.append(trained(mlp(8)).state_dict())
+    mlp(8).load_state_dict({name: sum(state[name] for state in keep) / 5 for name in keep[0]})
+
+
+@answer()
+def models_that_are_averaged():
+    members = [trained(mlp(8)) for _ in range(5)]
+    mean = torch.optim.swa_utils.AveragedModel(members[0])
+    for member in members:
+        mean.update_parameters(member)
+
+
 @answer(oom="capacity")
 def embeddings_before_a_request_that_is_too_large():
     encoder = mlp().eval()

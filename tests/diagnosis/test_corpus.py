@@ -126,3 +126,15 @@ def test_a_sweeps_leak_is_its_earlier_trials_alone(folder, report_of):
     kept = sum(finding.get("kept_bytes", 0) for finding in report["findings"])
     weights_and_state = 3 * 80 * MIB
     assert kept % weights_and_state == 0 and kept // weights_and_state in (7, 8)
+
+
+def test_a_sweep_has_all_its_steps_and_its_whole_rate(folder, report_of):
+    report = report_of(folder / "sweep_whose_models_keep_their_gradients.vram")
+    assert len(report["steps"]) == 6 * 4
+    weights_and_gradients = 2 * 32 * MIB
+    assert sum(leak["bytes"] for leak in report["findings"]) == weights_and_gradients / 4
+
+
+def test_a_list_that_is_still_being_built_is_named(folder, report_of):
+    findings = report_of(folder / "outputs_in_a_comprehension.vram")["findings"]
+    assert findings[0]["holders"][0]["chain"].startswith("the comprehension at corpus_faulty.py:")

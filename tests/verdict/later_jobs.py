@@ -4,7 +4,9 @@ A line that ends in `# later` is work that the run has not seen. A job without o
 """
 
 import argparse
+import copy
 import gc
+import itertools
 import multiprocessing
 import random
 import sys
@@ -14,7 +16,8 @@ from jobs import make, tokens, train
 from later_helpers import Meter, penalty
 from torch import nn
 
-args = argparse.Namespace(distill=False, prompts=None, every=16, sample=True)
+args = argparse.Namespace(distill=False, prompts=None, every=16, sample=True, sizes=[4, 64])
+config = {"eval": {"enabled": False}, "stages": [{"seq_len": 8}, {"seq_len": 64}]}
 
 
 def parts():
@@ -183,6 +186,110 @@ def branches_among_layers():
             y = y @ y.T @ y if i > 5 else y + 1
         y.sum().backward()
         optimizer.step()
+
+
+def run_epoch(model, x, optimizer=None):
+    for _ in range(5):
+        loss = model(x).sum()
+        if optimizer:
+            loss.backward()
+            optimizer.step()
+
+
+def one_function_that_trains_and_validates():
+    model, optimizer, x = parts()
+    for _ in range(3):
+        run_epoch(model, x, optimizer)
+        run_epoch(model, x.new_ones(99, 8))  # later
+
+
+def final_test_that_is_like_the_validation():
+    model, optimizer, x = parts()
+    val_data = test_data = x
+    run_epoch(model, val_data)
+    run_epoch(model, x, optimizer)
+    run_epoch(model, test_data)
+
+
+def sweep_of_batch_sizes():
+    for _lr, batch_size in itertools.product([0.1, 0.01], args.sizes):  # later
+        job = make()
+        for _ in range(5):
+            train(*job, tokens(batch_size, 8))
+
+
+def sweep_of_rates_and_seeds():
+    for _lr, seed in itertools.product([0.1, 0.01], args.sizes):
+        torch.manual_seed(seed)
+        job = make()
+        for _ in range(5):
+            train(*job, tokens(4, 8))
+
+
+def stages_of_a_config():
+    job = make()
+    for stage in config["stages"]:  # later
+        for _ in range(5):
+            train(*job, tokens(4, stage["seq_len"]))
+
+
+def list_of_batches_whose_last_is_smaller():
+    job, batches = make(), list(zip(tokens(30, 8).split(4), range(8), strict=True))
+    for data, _label in batches:
+        train(*job, data)
+
+
+def list_of_requests_with_a_long_one():
+    model, requests = nn.Linear(8, 8).cuda(), [torch.ones(n, 8) for n in (4, 4, 4, 4, 4, 99)]
+    for request in requests:  # later
+        model(request.cuda())
+
+
+def function_that_ramps_the_batch():
+    def get_batch_size(done):
+        return 4 if done < 10 else 64  # later
+
+    job = make()
+    for i in range(40):
+        train(*job, tokens(get_batch_size(i), 8))
+
+
+def copy_of_the_model_in_a_later_epoch():
+    (model, optimizer, x), kept = parts(), []
+    for epoch in range(4):
+        run_epoch(model, x, optimizer)
+        if epoch >= 2:  # later
+            kept.append(copy.deepcopy(model))
+
+
+class Learner:
+    def __init__(self, settings):
+        self.settings, self.teacher = settings, None
+        self.model, self.optimizer, self.x = parts()
+
+    def loss(self, step):
+        if self.teacher is not None and step > 10:
+            return self.teacher(self.x).sum()
+        if self.settings["eval"].get("enabled", False) and step % 10 == 9:
+            self.model(self.x)
+        return self.model(self.x).sum()
+
+
+def work_that_an_objects_settings_switch_off():
+    learner = Learner(config)
+    for step in range(40):
+        learner.loss(step).backward()
+        learner.optimizer.step()
+
+
+class Sampler:
+    def on_epoch_end(self, model, x):
+        return model(x)  # later, in a job that has such an object
+
+
+def callback_that_is_registered():
+    (model, optimizer, x), _callbacks = parts(), [Sampler()]
+    run_epoch(model, x, optimizer)
 
 
 if __name__ == "__main__":

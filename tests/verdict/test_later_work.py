@@ -11,8 +11,11 @@ LINES = JOBS.read_text().splitlines()
 LATER = {
     node.name: [at for at in range(node.lineno, node.end_lineno + 1) if "# later" in LINES[at - 1]]
     for node in ast.parse(JOBS.read_text()).body
-    if isinstance(node, ast.FunctionDef) and node.name != "parts"
+    if isinstance(node, ast.FunctionDef) and not node.args.args and node.name != "parts"
 }
+LATER["callback_that_is_registered"] = [
+    number for number, line in enumerate(LINES, 1) if "# later, in a job" in line
+]
 
 
 @pytest.fixture(scope="module")

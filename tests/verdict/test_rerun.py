@@ -151,3 +151,30 @@ def test_an_interruption_that_the_program_handles_is_a_doubt(dry_run):
     _, verdict = dry_run(START + source)
     assert (verdict["outcome"], verdict["uncertain"]) == ("fits", True)
     assert "was interrupted" in verdict["doubts"][0]["text"]
+
+
+PILES_UP_MODELS = START + (
+    "def trained():\n"
+    "    model = torch.nn.Linear(4096, 4096, device='cuda')\n"
+    "    optimizer = torch.optim.SGD(model.parameters())\n"
+    "    for _ in range(4):\n"
+    "        model(torch.ones(4, 4096, device='cuda')).sum().backward()\n"
+    "        optimizer.step()\n"
+    "        optimizer.zero_grad()\n"
+    "    return model\n"
+    "models = [trained() for _ in range(10)]\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("rest", "cause"),
+    [("[one(torch.ones(4096, device='cuda')) for one in models]", "capacity"), ("pass", "leak")],
+)
+@pytest.mark.slow
+def test_the_second_run_tells_an_ensemble_from_a_leak(dry_run, rest, cause):
+    _, verdict = dry_run(PILES_UP_MODELS + rest, card="512MiB")
+    assert verdict["oom"]["cause"] == cause
+    if cause == "capacity":
+        assert 11 * 64 * MIB < verdict["required_bytes"] < 12 * 64 * MIB
+    else:
+        assert "leaks" in verdict["unknown_need"]

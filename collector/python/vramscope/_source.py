@@ -57,7 +57,7 @@ class Source:
         self.attributes: defaultdict[str, list[ast.Attribute]] = defaultdict(list)
         """Both hold the places that read each."""
         self.stores: dict[str, list[ast.expr]] = {}
-        """The places that assign to each variable, and to each attribute by `.` and its name."""
+        """The places that assign to each variable, and to each attribute or key after a `.`."""
         for node in ast.walk(self.tree):
             self.parents.update(dict.fromkeys(ast.iter_child_nodes(node), node))
             if isinstance(node, FUNCTIONS):
@@ -68,9 +68,17 @@ class Source:
                 self.names[node.id].append(node)
             elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
                 self.attributes[node.attr].append(node)
-            elif isinstance(node, (ast.Name, ast.Attribute)) and isinstance(node.ctx, ast.Store):
-                name = node.id if isinstance(node, ast.Name) else "." + node.attr
-                self.stores.setdefault(name, []).append(node)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                self.stores.setdefault(node.id, []).append(node)
+            elif isinstance(node, (ast.Attribute, ast.Subscript)) and isinstance(
+                node.ctx, ast.Store
+            ):
+                key = (
+                    node.attr
+                    if isinstance(node, ast.Attribute)
+                    else getattr(node.slice, "value", "")
+                )
+                self.stores.setdefault(f".{key!s}", []).append(node)
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:

@@ -17,8 +17,8 @@ from ._marks import _recording
 
 _SUCCESSION = 10
 """An optimizer takes over after stepping so often while the leading one does not."""
-_FRESH_SUCCESSION = 3
-"""Or so often, if those are its first steps and the leading one has made as many."""
+_SETTLED = 3
+"""Or with its first step, if the leading one has made so many, and until that steps again."""
 
 _watched: weakref.WeakKeyDictionary[Any, contextlib.ExitStack] = weakref.WeakKeyDictionary()
 _earlier_retries: dict[str, int] = {}
@@ -87,6 +87,7 @@ def follow_optimizer(session: _session.Session) -> None:
     _earlier_retries.clear()
     _earlier_retries.update(_retries())
     leader: Callable[[], object] = lambda: None  # noqa: E731
+    predecessor = leader
     # By id, since an optimizer need not be hashable.
     unled: Counter[int] = Counter()
 
@@ -94,7 +95,7 @@ def follow_optimizer(session: _session.Session) -> None:
     met: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def after(optimizer: Any) -> None:
-        nonlocal leader
+        nonlocal leader, predecessor
         if session.is_tracing() or _is_inner_step(sys._getframe(step_hooks.STEP_DEPTH)):
             return
         key = id(optimizer)
@@ -102,8 +103,11 @@ def follow_optimizer(session: _session.Session) -> None:
         met[key] = optimizer
         unled[key] += 1
         # As in the next fold of a cross-validation, whose earlier optimizers may still be alive.
-        is_successor = unled[key] == steps[key] == _FRESH_SUCCESSION <= steps[id(leader())]
-        if leader() is None or leader() is optimizer or unled[key] >= _SUCCESSION or is_successor:
+        is_successor = steps[key] == 1 and steps[id(leader())] >= _SETTLED
+        if is_successor:
+            predecessor = leader
+        leads = is_successor or any(optimizer is one for one in (leader(), predecessor()))
+        if leads or leader() is None or unled[key] >= _SUCCESSION:
             unled.clear()
             leader = weakref.ref(optimizer)
             _end_step(derived=True, sync=False)

@@ -106,7 +106,8 @@ impl HeldBy {
             }
             HolderKind::Cache => "Give the lru_cache a small maxsize, or call its cache_clear().",
             HolderKind::Model | HolderKind::Optimizer => {
-                "Drop the earlier models and their optimizers, or keep a state_dict() on the CPU."
+                "Drop the earlier models and their optimizers. If you need them later, keep each \
+                 state_dict() on the CPU until then."
             }
             HolderKind::View => {
                 "Keep a .clone() of the slice, since a view keeps all of the tensor that it is from."

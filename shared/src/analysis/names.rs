@@ -57,10 +57,13 @@ impl Analysis {
     }
 
     /// The origin with the module that was running. A label is given only to what a search meets, so
-    /// it would part the allocations of a line that survive from those that were freed.
+    /// it would part the allocations of a line that survive from those that were freed. Gradients go
+    /// without theirs, since each of the models that a sweep keeps has a name of its own.
     pub(super) fn made_at(&self, allocation: &Allocation) -> Option<FoldedOrigin> {
         let origin = self.capture.tables.origins[allocation.block.origin?];
-        let module = origin.module.and_then(|id| self.modules.folded[id.index()]);
+        let is_gradient = || self.known_category(allocation) == Some(Category::Gradient);
+        let module = origin.module.filter(|_| origin.operation.is_none() || !is_gradient());
+        let module = module.and_then(|id| self.modules.folded[id.index()]);
         Some(FoldedOrigin(Origin { module, ..origin }))
     }
 

@@ -71,6 +71,8 @@ pub struct Rerun {
     /// The reasons why a real run may need more, each as a sentence.
     pub doubts: Vec<String>,
     pub coverage: Option<Coverage>,
+    /// Whether the program came to its own end, and was not stopped.
+    pub ran_to_end: bool,
     /// A report has this among its own fields.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advice: Option<Advice>,

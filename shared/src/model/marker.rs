@@ -64,7 +64,8 @@ pub enum Marker {
         host_bytes: Option<u64>,
     },
     Holders(Search),
-    /// `load_state_dict` has copied the allocations at these addresses into a model.
+    /// `load_state_dict` has copied the allocations at these addresses into a model, or an
+    /// `AveragedModel` has taken them into its mean.
     Copied {
         device: String,
         addresses: Vec<u64>,

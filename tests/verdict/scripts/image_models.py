@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 
-def resnet(stops_early=False):
+def resnet(stops_early=False, **options):
     import lightning
     import torchvision
     from lightning.pytorch.callbacks import EarlyStopping
@@ -32,12 +32,16 @@ def resnet(stops_early=False):
 
     data = TensorDataset(torch.randn(64, 3, 224, 224), torch.randint(10, (64,)))
     callbacks = [EarlyStopping("val_loss", patience=1)] if stops_early else []
-    trainer = lightning.Trainer(max_epochs=9, precision="16-mixed", callbacks=callbacks)
+    trainer = lightning.Trainer(max_epochs=9, precision="16-mixed", callbacks=callbacks, **options)
     trainer.fit(Classifier(), DataLoader(data, 32, shuffle=True), DataLoader(data, 32))
 
 
 def early_stop():
     resnet(stops_early=True)
+
+
+def late_validation():
+    resnet(num_sanity_val_steps=0, check_val_every_n_epoch=5)
 
 
 def sdxl():

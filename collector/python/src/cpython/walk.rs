@@ -17,6 +17,8 @@ use rustc_hash::FxHashMap;
 
 use super::types::knows_object_layout;
 
+type Objects<'py> = Vec<Bound<'py, PyAny>>;
+
 /// The clock is read once in so many objects.
 const CLOCK_INTERVAL: usize = 1024;
 
@@ -96,13 +98,12 @@ impl Walk {
     }
 
     /// Sorts out the objects that the walk has not met, as the collector would: one is garbage if
-    /// all references to it come from other garbage. Returns the garbage, and the instances of
-    /// `wanted` among the rest.
-    #[expect(clippy::type_complexity)]
+    /// all references to it come from other garbage. Returns the garbage, the instances of
+    /// `wanted` among the rest, and the lists and dicts that something unseen refers to.
     fn unmet<'py>(
         &mut self,
         wanted: &Bound<'py, PyType>,
-    ) -> PyResult<(Vec<Bound<'py, PyAny>>, Vec<Bound<'py, PyAny>>)> {
+    ) -> PyResult<(Objects<'py>, Objects<'py>, Objects<'py>)> {
         let all = wanted.py().import("gc")?.call_method0("get_objects")?.cast_into::<PyList>()?;
         let unmet: Vec<_> = all.into_iter().filter(|object| !self.has_met(object)).collect();
         let positions: FxHashMap<*mut PyObject, usize> =
@@ -125,6 +126,10 @@ impl Walk {
         }
         let mut is_alive: Vec<bool> = from_outside.into_iter().map(|count| count > 0).collect();
         let mut waiting: Vec<usize> = (0..unmet.len()).filter(|&at| is_alive[at]).collect();
+        let is_container = |object: &Bound<PyAny>| {
+            object.is_exact_instance_of::<PyList>() || object.is_exact_instance_of::<PyDict>()
+        };
+        let loose = waiting.iter().map(|&at| unmet[at].clone()).filter(is_container).collect();
         while let Some(parent) = waiting.pop() {
             waiting
                 .extend(children(parent).filter(|&at| !std::mem::replace(&mut is_alive[at], true)));
@@ -137,7 +142,7 @@ impl Walk {
                 alive.push(object);
             }
         }
-        Ok((garbage, alive))
+        Ok((garbage, alive, loose))
     }
 }
 

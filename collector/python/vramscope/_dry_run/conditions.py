@@ -7,6 +7,7 @@ the second, and its value can be looked up.
 from __future__ import annotations
 
 import ast
+import gc
 import inspect
 import operator
 import re
@@ -16,7 +17,7 @@ from types import FrameType
 from typing import Any
 
 from .. import _source
-from .._torch.objects import local_variables
+from .._torch.objects import is_a, local_variables
 
 _COUNTER = re.compile(
     r"_?((global|cur|current|train|local)_)?(step|epoch|iter|iteration)(_?(num|count|idx|id|no))?"
@@ -50,12 +51,14 @@ class Conditions:
         """`names` are the file's globals, and `frames` those that are running its code."""
         self._source, self._globals = source, names
         self._frames: dict[ast.AST | None, FrameType] = {}
-        self.running_loops: set[ast.AST] = set()
+        self.running: set[ast.AST] = set()
+        """What the frames are evaluating, and the loops around that."""
         for frame in frames:
             for node in source.running(frame)[:1]:
                 self._frames[source.function_of(node)] = frame
-                self.running_loops.update([node, *source.loops_around(node)])
+                self.running.update([node, *source.loops_around(node)])
         self._asked: dict[ast.AST, bool] = {}
+        self._instances: dict[type, list[Any]] = {}
 
     def changes(self, node: ast.AST) -> bool:
         """Whether the expression depends on a counter, chance, time or a list that fills."""
@@ -67,9 +70,9 @@ class Conditions:
     def _changes(self, node: ast.AST) -> bool:
         if isinstance(node, ast.Name):
             return self._variable_changes(node)
+        if _is_setting(node):
+            return any(map(self._store_changes, self._source.stores.get(f".{_key(node)}", [])))
         if isinstance(node, ast.Attribute):
-            if _SETTINGS.fullmatch(_last_name(node.value)):
-                return False
             stores = self._source.stores.get("." + node.attr, [])
             return bool(_COUNTER.fullmatch(node.attr)) or any(map(self._store_changes, stores))
         if isinstance(node, ast.Subscript):
@@ -138,7 +141,7 @@ class Conditions:
     def _goes_on(self, loop: ast.AST) -> bool:
         """A generator's loop is suspended, and so is in no running frame."""
         yields = any(isinstance(node, (ast.Yield, ast.YieldFrom)) for node in ast.walk(loop))
-        return yields or loop in self.running_loops
+        return yields or loop in self.running
 
     def _arguments(self, function: _source.Function, parameter: str) -> Iterator[ast.expr]:
         """What the file's calls of the function pass for the parameter."""
@@ -179,31 +182,78 @@ class Conditions:
 
     def _setting(self, node: ast.expr) -> Any:
         """Another object's attribute may be changed by code in any file, so it is not read."""
-        if isinstance(node, ast.Attribute):
-            is_fixed = "." + node.attr not in self._source.stores
-            if not is_fixed or not _SETTINGS.fullmatch(_last_name(node.value)):
-                return _UNKNOWN
-        elif isinstance(node, ast.Name):
+        if isinstance(node, ast.Name):
             stores = self._scope_of(node)[1]
-            if len(stores) > 1 or any(map(self._source.loops_around, stores)) or self.changes(node):
-                return _UNKNOWN
-        value = node.value if isinstance(node, ast.Constant) else self.value_of(node)
+        elif _is_setting(node) or self._is_set_once(node):
+            stores = self._source.stores.get(f".{_key(node)}", [])
+        else:
+            return node.value if isinstance(node, ast.Constant) else _UNKNOWN
+        is_assigned_later = any(
+            self._source.loops_around(store) or self._store_changes(store) for store in stores
+        )
+        # A second assignment to a variable may lie between here and the place that reads it.
+        if is_assigned_later or (isinstance(node, ast.Name) and (stores[1:] or self.changes(node))):
+            return _UNKNOWN
+        value = self.value_of(node)
         return value if type(value) in _PLAIN else _UNKNOWN
 
+    def _is_set_once(self, node: ast.expr) -> bool:
+        """Whether it is `self.name`, and the file assigns to that only in `__init__`."""
+        stores = self._source.stores.get(f".{_key(node)}", [])
+        makers = {getattr(self._source.function_of(store), "name", "") for store in stores}
+        is_own = isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self"
+        return is_own and makers == {"__init__"} and not _COUNTER.fullmatch(_key(node))
+
     def value_of(self, node: ast.expr) -> Any:
-        """What `a` or `a.b.c` is now, or an object that equals nothing. It runs no property."""
-        if isinstance(node, ast.Attribute):
-            return inspect.getattr_static(self.value_of(node.value), node.attr, _UNKNOWN)
-        if not isinstance(node, ast.Name):
+        """What `a`, `a.b["c"]` or a list of such is now, or an object that equals nothing."""
+        if isinstance(node, ast.Constant):
+            return node.value
+        if isinstance(node, (ast.List, ast.Tuple)):
+            return list(map(self.value_of, node.elts))
+        if isinstance(node, ast.Dict):
+            keys = (getattr(key, "value", None) for key in node.keys)
+            return dict(zip(keys, map(self.value_of, node.values), strict=True))
+        if isinstance(node, ast.Name):
+            return self._variable(node)
+        if (inner := _owner_of(node)) is None or not is_known(owner := self.value_of(inner)):
             return _UNKNOWN
-        function = self._scope_of(node)[0]
+        key = _key(node)
+        if not _is_setting(node) and not _SETTINGS.fullmatch(key):
+            is_attribute = isinstance(node, ast.Attribute)
+            return inspect.getattr_static(owner, key, _UNKNOWN) if is_attribute else _UNKNOWN
+        # Settings come in many classes, whose own look-up alone knows where their values are.
+        try:
+            if isinstance(node, ast.Call):
+                return owner.get(*map(self.value_of, node.args))
+            return getattr(owner, key) if isinstance(node, ast.Attribute) else owner[key]
+        except Exception:
+            return _UNKNOWN
+
+    def _variable(self, name: ast.Name) -> Any:
+        function = self._scope_of(name)[0]
         if function is None:
-            return self._globals.get(node.id, _UNKNOWN)
+            return self._globals.get(name.id, _UNKNOWN)
         if function in self._frames:
-            return local_variables(self._frames[function]).get(node.id, _UNKNOWN)
-        passed = list(self._arguments(function, node.id))
+            return local_variables(self._frames[function]).get(name.id, _UNKNOWN)
+        owner = self._source.parents[function]
+        if isinstance(owner, ast.ClassDef) and _parameters(function)[:1] == [name.id]:
+            instances = self.instances(owner) or []
+            return instances[0] if len(instances) == 1 else _UNKNOWN
+        passed = list(self._arguments(function, name.id))
         is_handed_on = len(passed) == 1 and self._source.function_of(passed[0]) in self._frames
         return self.value_of(passed[0]) if is_handed_on else _UNKNOWN
+
+    def instances(self, definition: ast.ClassDef) -> list[Any] | None:
+        """The objects of a class that are alive, or `None` unless the class is a global."""
+        kind: Any = self._globals.get(definition.name)
+        if not is_a(kind, type):
+            return None
+        if kind not in self._instances:
+            kinds = [kind]
+            for base in kinds:
+                kinds += type.__subclasses__(base)
+            self._instances[kind] = [one for one in gc.get_referrers(*kinds) if is_a(one, kind)]
+        return self._instances[kind]
 
     def live(self, nodes: Iterable[ast.AST]) -> Iterator[Any]:
         """The nodes and all within them, in order, without definitions and what is switched off."""
@@ -232,6 +282,25 @@ def globals_of(path: str) -> dict[str, Any]:
 def as_block(arm: Any) -> list[Any]:
     """One side of an `if` statement or expression."""
     return arm if isinstance(arm, list) else [arm]
+
+
+def _owner_of(node: ast.AST) -> ast.expr | None:
+    """`a` for `a.b`, `a["b"]` and `a.get("b")`."""
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        return node.func.value if node.func.attr == "get" and _key(node) else None
+    return node.value if isinstance(node, (ast.Attribute, ast.Subscript)) and _key(node) else None
+
+
+def _key(node: ast.AST) -> str:
+    """`b` for each of those, and for `b` itself."""
+    keys = node.args[:1] if isinstance(node, ast.Call) else [getattr(node, "slice", None)]
+    texts = (key.value for key in keys if isinstance(key, ast.Constant))
+    return next((text for text in texts if type(text) is str), _last_name(node))
+
+
+def _is_setting(node: ast.AST) -> bool:
+    owner = _owner_of(node)
+    return owner is not None and (bool(_SETTINGS.fullmatch(_key(owner))) or _is_setting(owner))
 
 
 def _last_name(node: ast.AST) -> str:

@@ -16,7 +16,6 @@ from .._progress import WARM_STEPS, Progress
 from .._session import Session
 from . import doubts
 from .batches import Loader, Shape, shapes_in
-from .later_passes import later_passes
 from .later_work import LaterWork
 
 _SAVERS = (
@@ -126,9 +125,7 @@ class _Coverage:
         turns = self._progress.turns
         if not self._loaders and len(self._largest_of_steps) > 1:
             yield f"had inputs of varying shape, and was stopped at {list(self._largest or ())}"
-        yield from later_passes(self._was_evaluated() and self._progress.optimizers.any_was_made)
-        if self._progress.optimizers.any_was_made or not turns.work_follows:
-            yield from self._later_work.reasons(self._was_evaluated())
+        yield from self._later_work.reasons(self._was_evaluated())
         if self._progress.optimizers.any_was_made:
             return
         if turns.is_growing and not any(loader.searched for loader in self._loaders):

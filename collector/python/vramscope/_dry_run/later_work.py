@@ -14,31 +14,34 @@ import re
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from types import FrameType
 from typing import Any
+
+import torch
 
 from .. import _patches, _source
 from .._imports import when_imported
 from .._progress import Progress
 from . import dispatch
+from .later_passes import later_passes
 from .reached import Reached
-from .unrun_code import File, UnrunCode
+from .unrun_code import File, UnrunCode, unfreezes
 
 _EVALUATES = re.compile(r"^(run_)?(evaluate|evaluation|validate|validation|predict|generate)(_|$)")
-_UNFREEZES = re.compile(r"^(requires_grad_|add_param_group)$|unfreeze")
+_HELD_OUT = re.compile(r"valid(ation)?|val|test|dev|eval")
 _LIGHTNING_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 
 
 class LaterWork:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._ran_model, self._used_gpu = Reached(), Reached()
+        self._ran_model, self._used_gpu, self._made_optimizer = Reached(), Reached(), Reached()
         self._model_names: set[str] = set()
         """The names by which the program calls a model."""
         self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._trainer_evaluates = False
         if progress.limit is not None:
             progress.on_model_call.append(self._note_call)
+            _patches.wrap(progress.session, [torch.optim.Optimizer], "__init__", self._make)
             dispatch.on_gpu_operator.append(self._used_gpu.note)
             progress.session.cleanups.callback(dispatch.on_gpu_operator.remove, self._used_gpu.note)
             progress.session.cleanups.callback(when_imported("transformers.trainer", self._wrap))
@@ -48,26 +51,39 @@ class LaterWork:
 
     def reasons(self, has_evaluated: bool) -> list[str]:
         """What the program would still do from here on, each as what follows "the program"."""
-        unrun, found = UnrunCode(self._used_gpu, self._model_names), []
+        unrun, found = (
+            UnrunCode(self._used_gpu, self._model_names, self._has_untrained_weights()),
+            [],
+        )
+        trains = self._progress.optimizers.any_was_made
         if self._trainer_evaluates and not has_evaluated:
             found.append("was stopped before its trainer's first evaluation")
-        for frame in _source.users_frames() if self._progress.optimizers.any_was_made else ():
+        for frame in _source.users_frames():
             if file := unrun.file(frame.f_code.co_filename):
-                found += self._ahead_of(frame, file, has_evaluated)
-        # Both readings often find the same work, and one more reason changes no verdict.
-        return found or list(itertools.islice(unrun.reasons(), 1))
+                for running in file.source.running(frame)[:1]:
+                    made = self._made_optimizer
+                    found += later_passes(file, running, made, has_evaluated and trains)
+                    found += self._ahead_of(running, file, unrun, has_evaluated) if trains else []
+        if found or self._progress.turns.work_follows:
+            return found
+        # The readings often find the same work, and one more reason changes no verdict.
+        return list(itertools.islice(unrun.reasons(), 1))
 
-    def _ahead_of(self, frame: FrameType, file: File, has_evaluated: bool) -> Iterator[str]:
-        has_run = functools.partial(self._ran_model.has, file.path)
-        reader, source = _Reader(file, has_run, self._model_names, has_evaluated), file.source
-        for running in source.running(frame)[:1]:
-            outermost = [running, *source.loops_around(running)][-1]
-            ahead = list(file.conditions.live([outermost, *source.statements_after(outermost)]))
-            if call := next(filter(reader.runs_model_anew, ahead), None):
-                yield f"was stopped before it ran the model at {file.place(call)}"
-            node = next(filter(_unfreezes, ahead), None)
-            if node and self._has_untrained_weights():
-                yield f"was stopped before it trained what {file.place(node)} unfreezes"
+    def _ahead_of(
+        self, running: ast.AST, file: File, unrun: UnrunCode, has_evaluated: bool
+    ) -> Iterator[str]:
+        reader = _Reader(file, unrun, self._ran_model, self._model_names, has_evaluated)
+        outermost = [running, *file.source.loops_around(running)][-1]
+        ahead = list(file.conditions.live([outermost, *file.source.statements_after(outermost)]))
+        if call := next(filter(reader.runs_model_anew, ahead), None):
+            yield f"was stopped before it ran the model at {file.place(call)}"
+        node = next(filter(unfreezes, ahead), None)
+        if node and self._has_untrained_weights():
+            yield f"was stopped before it trained what {file.place(node)} unfreezes"
+
+    def _make(self, make: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        self._made_optimizer.note()
+        make(*args, **kwargs)
 
     def _wrap(self) -> None:
         trainer = sys.modules["transformers.trainer"].Trainer
@@ -100,32 +116,48 @@ class LaterWork:
 
 
 class _Reader:
-    """Answers for one file. `has_run` says whether a model was called from within a node."""
+    """Answers for one file."""
 
     def __init__(
         self,
         file: File,
-        has_run: Callable[[Any], bool],
+        unrun: UnrunCode,
+        ran_model: Reached,
         model_names: set[str],
         has_evaluated: bool,
     ) -> None:
-        self._source, self._conditions, self._has_run = file.source, file.conditions, has_run
+        self._file, self._source, self._unrun, self._ran_model = file, file.source, unrun, ran_model
         self._model_names, self._has_evaluated = model_names, has_evaluated
         self._seen: set[ast.AST] = set()
+
+    def _has_run(self, node: ast.AST) -> bool:
+        return self._ran_model.has(self._file.path, node)
 
     def runs_model_anew(self, node: ast.AST) -> bool:
         if not isinstance(node, ast.Call) or self._has_run(node) or self._is_other_way(node):
             return False
+        definitions = self._unrun.definitions(self._file, node)
+        if any(self._ran_model.has(home.path, function) for home, function in definitions):
+            return not self._repeats_a_call(node)
         functions = self._source.definitions(node)
-        if any(map(self._has_run, functions)):
-            return False
         name = _source.name_of(node)
         if name in self._model_names or (_EVALUATES.search(name) and not self._has_evaluated):
             return True
         unread = [function for function in functions if function not in self._seen]
         self._seen.update(unread)
         bodies = [statement for function in unread for statement in function.body]
-        return any(map(self.runs_model_anew, self._conditions.live(bodies)))
+        return any(map(self.runs_model_anew, self._file.conditions.live(bodies)))
+
+    def _repeats_a_call(self, call: ast.Call) -> bool:
+        """Whether a call that is over had the same arguments, or those of another held-out split.
+
+        One function often both trains and validates, so it is not enough that it has run.
+        """
+        name = _source.name_of(call)
+        uses = [*self._source.names[name], *self._source.attributes[name]]
+        others = {self._source.parents[use] for use in uses} - self._file.conditions.running
+        texts = (_HELD_OUT.sub("", ast.unparse(other)) for other in others if self._has_run(other))
+        return _HELD_OUT.sub("", ast.unparse(call)) in texts
 
     def _is_other_way(self, call: ast.Call) -> bool:
         """Whether the call is in one branch of an `if` whose other branch has run the model."""
@@ -137,10 +169,3 @@ class _Reader:
                     return True
             inner = outer
         return False
-
-
-def _unfreezes(node: ast.AST) -> bool:
-    if isinstance(node, ast.Call):
-        return _UNFREEZES.search(_source.name_of(node)) is not None
-    is_assigned = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
-    return is_assigned and getattr(node, "attr", "") == "requires_grad"

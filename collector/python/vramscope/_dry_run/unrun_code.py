@@ -29,12 +29,15 @@ _HEAVY = re.compile(
 # Variables that are called, and by their names hold no model.
 _NO_MODEL = re.compile(r"tokeniz|transform$|process|schedul|callback|hook|metric|^lr|_lr|fn$|cls")
 # Those of Lightning and of a Trainer's callbacks. A test or a prediction may never be asked for.
-_HOOK = re.compile(r"on_(?!test|predict|exception|load|before|after).*")
+_HOOK = re.compile(r"on_(?!test|predict|exception|load|before|after).*|finetune_function")
 _SIZE = re.compile(
     r"(?!mean|avg|total|sum)(.*_)?(batch_?size|bs|seq(_?len(gth)?)?|max_len(gth)?|resolution|ctx|sz|imgsz"
     r"|(img|image|crop|block|context|window)_?(size|len|length))|size|length",
     re.IGNORECASE,
 )
+_COPIES = re.compile(r"deepcopy|AveragedModel|ModelEma.*|EMA.*")
+_UNFREEZES = re.compile(r"^(requires_grad_|add_param_group)$|unfreeze")
+_NAME_FIELDS = ("id", "attr", "arg", "name")
 _LEAVES = (ast.Continue, ast.Return)
 
 
@@ -51,9 +54,10 @@ class File:
 class UnrunCode:
     """Reads the program as it stands now, and is thrown away afterwards."""
 
-    def __init__(self, reached: Reached, model_names: set[str]) -> None:
+    def __init__(self, reached: Reached, model_names: set[str], has_frozen_weights: bool) -> None:
         """`reached` has what has run an operator on the GPU."""
         self._reached, self._model_names = reached, model_names
+        self._has_frozen_weights = has_frozen_weights
         self._frames = _source.users_frames()
         self._files: dict[str, File | None] = {}
         paths = [*(frame.f_code.co_filename for frame in self._frames), *reached.by_file]
@@ -98,7 +102,7 @@ class UnrunCode:
                 seen.add(scope)
                 yield file, scope.body
                 for node in file.conditions.live(scope.body):
-                    waiting += self._definitions(file, node) if isinstance(node, ast.Call) else []
+                    waiting += self.definitions(file, node) if isinstance(node, ast.Call) else []
 
     def _blocks_ahead(self) -> Iterator[tuple[File, list[ast.stmt]]]:
         """What follows the loop that makes the steps. All within that loop has had its turn."""
@@ -127,11 +131,10 @@ class UnrunCode:
                         yield file, function.body
 
     def _is_hook(self, file: File, function: _source.Function) -> bool:
-        """A class that the file never names is not in use, unless another file imports it."""
         owner = file.source.parents[function]
         if not isinstance(owner, ast.ClassDef) or not _HOOK.fullmatch(function.name):
             return False
-        return bool(file.source.names.get(owner.name)) or self._has_run(file, [owner])
+        return file.conditions.instances(owner) != []
 
     def _has_untaken_branch(self, file: File, node: ast.AST) -> bool:
         if not isinstance(node, (ast.If, ast.IfExp)) or not file.conditions.changes(node.test):
@@ -146,15 +149,17 @@ class UnrunCode:
         unrun = (arm for arm in arms if not self._has_run(file, arm))
         return any(self._first_work(file, arm) for arm in unrun)
 
-    def _varies_size(self, file: File, node: ast.AST) -> bool:
+    def _varies_size(self, file: File, node: Any) -> bool:
         """The size of a last batch is what is left over, so it is told by its subtraction."""
         if isinstance(node, ast.keyword) and not isinstance(node.value, ast.Name):
             targets: list[Any] = [node]
+        elif isinstance(node, ast.Return) and node.value:
+            targets = [file.source.function_of(node)]
         elif isinstance(node, (ast.Assign, ast.AugAssign)):
             targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
         else:
             return False
-        names = (getattr(one, field, None) for one in targets for field in ("id", "attr", "arg"))
+        names = (getattr(one, field, None) for one in targets for field in _NAME_FIELDS)
         if not any(name and _SIZE.fullmatch(name) for name in names):
             return False
         for part in ast.walk(node.value):
@@ -164,13 +169,15 @@ class UnrunCode:
         tests = [outer.test for outer in file.source.ancestors(node) if isinstance(outer, ast.If)]
         loops = file.source.loops_around(node)
         is_multiplied = isinstance(getattr(node, "op", None), ast.Mult)
-        if is_multiplied and not file.conditions.running_loops.isdisjoint(loops):
+        if is_multiplied and not file.conditions.running.isdisjoint(loops):
             return True
         is_keyword = isinstance(node, ast.keyword)
         return any(map(file.conditions.changes, [node.value, *([] if is_keyword else tests)]))
 
     def _first_work(self, file: File, block: Iterable[ast.AST]) -> Any:
         for node in file.conditions.live(block):
+            if self._has_frozen_weights and unfreezes(node):
+                return node
             is_product = isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult)
             is_work = is_product or isinstance(node, ast.Call)
             if (
@@ -185,7 +192,11 @@ class UnrunCode:
         callee, name = file.conditions.value_of(call.func), _source.name_of(call)
         if is_a(callee, torch.nn.Module) or _is_pipeline(callee):
             return _package(type(callee)) not in ("torchmetrics", "torchvision.transforms")
-        if functions := self._definitions(file, call):
+        if _COPIES.fullmatch(name) and call.args:
+            copied = _root(call.args[0])
+            is_model = is_a(file.conditions.value_of(copied), torch.nn.Module)
+            return is_model or _source.root_of(copied) in self._model_names
+        if functions := self.definitions(file, call):
             if any(self._has_run(home, [function]) for home, function in functions):
                 return False
             unread = [
@@ -214,24 +225,30 @@ class UnrunCode:
         names = [argument.arg for argument in function.args.args] if function else []
         return isinstance(call.func, ast.Name) and call.func.id in names
 
-    def _definitions(self, file: File, call: ast.Call) -> list[tuple[File, _source.Function]]:
+    def definitions(self, file: File, call: ast.Call) -> list[tuple[File, _source.Function]]:
         """The functions of the program's own files that the call may mean."""
         callee, name = file.conditions.value_of(call.func), _source.name_of(call)
         while is_a(callee, FunctionType) and "__wrapped__" in vars(callee):
             callee = callee.__wrapped__
         if is_a(callee, FunctionType):
-            path = callee.__code__.co_filename
-            home = self.file(path) if _source.is_users(path) else None
-            return (
-                [(home, one) for one in home.source.functions.get(callee.__name__, [])]
-                if home
-                else []
-            )
+            code = callee.__code__
+            home = self.file(code.co_filename) if _source.is_users(code.co_filename) else None
+            namesakes = home.source.functions.get(code.co_name, []) if home else []
+            # The code's first line is that of the first decorator.
+            later = [one for one in namesakes if one.lineno >= code.co_firstlineno]
+            return [(home, min(later, key=lambda one: one.lineno))] if home and later else []
         if isinstance(call.func, ast.Name):
             return [(file, function) for function in file.source.definitions(call)]
         if is_known(callee) or _source.is_light(call) or name == "forward":
             return []
         return [(home, one) for home in self._active for one in home.source.definitions(call)]
+
+
+def unfreezes(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call):
+        return _UNFREEZES.search(_source.name_of(node)) is not None
+    is_assigned = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+    return is_assigned and getattr(node, "attr", "") == "requires_grad"
 
 
 def _root(node: ast.expr) -> ast.expr:

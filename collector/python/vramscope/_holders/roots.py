@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import enum
 import sys
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-from .. import _cells
+from .. import _cells, _source
 from .._source import PACKAGE, is_users
 from .._torch.objects import attributes, is_a, local_variables
 
@@ -64,6 +65,22 @@ def scopes() -> Iterator[Scope]:
             file = _file_of(variables)
             is_own = key in own or (file is not None and is_users(file))
             yield from _of_module(variables, Tier.OWN if is_own else Tier.MODULES)
+
+
+def comprehensions(loose: list[object]) -> Iterator[Scope]:
+    """What a comprehension has gathered lies on the interpreter's stack, where nothing names it.
+
+    So while one runs, it is taken to own the containers that nothing else was seen to refer to.
+    """
+    for frame in running_frames():
+        path = frame.f_code.co_filename
+        source = _source.of(frame) if is_users(path) else None
+        nodes = source.running(frame)[:1] if source else []
+        around = source.ancestors(nodes[0]) if source and nodes else ()
+        if any(isinstance(node, (ast.ListComp, ast.DictComp, ast.GeneratorExp)) for node in around):
+            name = f"the comprehension at {_cells.place(path, frame.f_lineno)}"
+            yield from (Scope({name: container}, file=path) for container in loose)
+            return
 
 
 def _of_module(variables: dict[Any, Any], tier: Tier) -> Iterator[Scope]:

@@ -123,7 +123,10 @@ class _Search:
         self.drain()
         self.models = {key: self.not_held_otherwise(left) for key, left in self.models.items()}
         if self.is_looking():
-            garbage, held_natively = self.walk.unmet(torch.Tensor)
+            garbage, held_natively, loose = self.walk.unmet(torch.Tensor)
+            for scope in roots.comprehensions(loose):
+                self.add_root(scope, Tier.OWN)
+                self.drain()
             self.search_garbage(garbage)
             self.search_native_cycles(held_natively)
         self.found.timed_out = self.walk.timed_out

@@ -107,9 +107,15 @@ def follow(session: Session, files: Files, loaded: Callable[[Any, list[str]], No
             _log_copied(session, state)
         return result
 
+    def average(original: Callable[..., Any], mean: Any, model: Any) -> Any:
+        with session.guarded("noting an averaged model"):
+            _log_copied(session, dict(model.named_parameters()))
+        return original(mean, model)
+
     def follow_safetensors() -> None:
         wrap(session, [sys.modules["safetensors.torch"]], "load_file", read)
 
     wrap(session, [torch.serialization, torch], "load", read)
     wrap(session, [torch.nn.Module], "load_state_dict", load)
+    wrap(session, [torch.optim.swa_utils.AveragedModel], "update_parameters", average)
     session.cleanups.callback(when_imported("safetensors.torch", follow_safetensors))

@@ -139,6 +139,7 @@ fn found_by(
         unknown_need: verdict.unknown_need,
         guessed_bytes: verdict.guessed_bytes,
         coverage: verdict.coverage,
+        ran_to_end: verdict.stopped_after_steps.is_none(),
         advice,
         outlooks: outlooks.unwrap_or_default(),
     }

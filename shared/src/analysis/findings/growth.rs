@@ -256,7 +256,8 @@ fn intermittent_rate(bursts: &[(usize, u64)], turns: usize) -> Option<Rate> {
     };
     let (early, late) = (bytes(true), bytes(false));
     (is_regular && goes_on && late >= early / 2).then_some(Rate {
-        bytes: (early + late) / span as u64,
+        // The turns since the last burst are part of an interval that has not ended.
+        bytes: (early + late) / (last - first) as u64,
         turns: span,
         skips_turns: true,
     })
@@ -274,6 +275,7 @@ mod tests {
     #[test]
     fn growth_at_each_epochs_end_has_a_mean() {
         assert_eq!(mean(&[10, 20, 30], 30), Some(10));
+        assert_eq!(mean(&[0, 10, 20], 30), Some(10));
     }
 
     #[test]

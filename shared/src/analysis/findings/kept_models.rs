@@ -1,6 +1,6 @@
 //! Whether models that pile up are still in use, as those of an ensemble are and a sweep's are not.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Subject, total_size};
 use crate::model::{Allocation, Category, Instant, Marker, StringId};
@@ -47,6 +47,13 @@ impl<'a> KeptModels<'a> {
     pub fn are_used_later(&self, kept: &[&Allocation], in_models: bool) -> bool {
         let Some(newest) = kept.last() else { return false };
         let analysis = self.subject.analysis;
+        // A second run has seen the rest of the program, and found no leak there.
+        let rerun = analysis.capture.ending.rerun.as_ref();
+        if in_models
+            && rerun.is_some_and(|rerun| rerun.ran_to_end && rerun.required_bytes.is_some())
+        {
+            return true;
+        }
         let is_used = |one: &&Allocation| {
             let is_weight =
                 in_models || analysis.known_category(one).is_some_and(Category::is_parameter);
@@ -56,7 +63,34 @@ impl<'a> KeptModels<'a> {
         };
         let used: Vec<&Allocation> = kept.iter().copied().filter(is_used).collect();
         // The newest of three, and the one before it as its teacher, are two thirds of a leak.
-        4 * total_size(&used) > 3 * total_size(kept)
+        4 * total_size(&used) > 3 * total_size(kept) || self.are_merged(kept, newest.born)
+    }
+
+    /// Whether copies of weights are followed by one more, which the program computes and loads into
+    /// a model, as it does with their mean.
+    fn are_merged(&self, kept: &[&Allocation], newest: Instant) -> bool {
+        let (analysis, tables) = (self.subject.analysis, &self.subject.analysis.capture.tables);
+        let Some(&last_load) = self.last_loads.values().max().filter(|&&load| load > newest) else {
+            return false;
+        };
+        let is_computed = |one: &Allocation| {
+            let stack = one.block.origin.and_then(|id| tables.origins[id].stack);
+            let frames = stack.into_iter().flat_map(|stack| tables.frames_of(stack));
+            let mut files = frames.map(|frame| &*tables.strings[tables.frames[frame].file]);
+            !files.any(|file| {
+                ["serialization.py", "safetensors", "copy.py"]
+                    .iter()
+                    .any(|name| file.contains(name))
+            })
+        };
+        let sizes: FxHashSet<u64> = (analysis.alive_at(self.subject.id, last_load))
+            .filter(|one| {
+                one.born > newest && self.last_loads.get(&one.block.address) == Some(&last_load)
+            })
+            .filter(|one| is_computed(one))
+            .map(|one| one.block.size)
+            .collect();
+        kept.iter().all(|one| sizes.contains(&one.block.size))
     }
 
     /// Whether the tensor belongs to the model that a sweep is training or building when it ends.

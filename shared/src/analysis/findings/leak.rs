@@ -227,7 +227,14 @@ impl<'a> Clock<'a> {
         }
         // A loop that makes weights and runs no model is building one.
         let builds = is_weight && !self.passes().iter().any(Pass::is_model);
-        self.unit == Unit::Step || !(builds || self.is_drained(growth))
+        let gathers_votes = !is_weight && !in_models && self.runs_each_model_once();
+        self.unit == Unit::Step || !(builds || gathers_votes || self.is_drained(growth))
+    }
+
+    /// A loop over the members of an ensemble ends with the last of them.
+    fn runs_each_model_once(&self) -> bool {
+        let mut met = FxHashSet::default();
+        self.passes().iter().all(|pass| pass.is_model() && met.insert(pass.work)) && met.len() > 1
     }
 
     /// What is made after the last turn has ended counts for no rate, and its holder has it all the same.

@@ -199,6 +199,13 @@ impl<'a> Finder<'a> {
             |one: &Allocation| analysis.known_category(one).is_some_and(Category::is_parameter);
         let weights: Vec<&Allocation> =
             self.alive.iter().copied().filter(|one| is_weight(one)).collect();
+        // Models that lie in one list or dict are kept on purpose, or else are a leak. The first of
+        // them is alone there at an early search.
+        let gathered: FxHashSet<Instant> = (self.subject.searches.iter())
+            .flat_map(|search| &search.held)
+            .filter(|held| held.holding.chain.iter().any(|link| link.contains("[*]")))
+            .flat_map(|held| held.allocations.iter().map(|one| one.born))
+            .collect();
         let (mut stale, mut seen) = (Vec::new(), FxHashSet::default());
         for held in self.subject.searches.iter().flat_map(|search| &search.held) {
             let name =
@@ -209,8 +216,7 @@ impl<'a> Finder<'a> {
                 .copied()
                 .filter(|one| is_weight(one) && one.is_alive_at(self.instant))
                 .collect();
-            // Models that lie in one list or dict are kept on purpose, or else are a leak.
-            let is_alone = !held.holding.chain.iter().any(|link| link.contains("[*]"));
+            let is_alone = !own.iter().any(|one| gathered.contains(&one.born));
             let Some(made) = own.iter().map(|one| one.born).max().filter(|_| is_alone) else {
                 continue;
             };
@@ -326,7 +332,15 @@ impl<'a> Finder<'a> {
                 .filter(|one| self.subject.oom.is_none() || previous.span.contains(one.born));
             let origins: Vec<_> = origins.filter_map(|one| one.block.origin).collect();
             let is_plain = matches!(held.holding.kind, HolderKind::Variable | HolderKind::Graph);
-            if is_plain && !held.holding.is_argument {
+            // Outputs that are gathered in a list, with no backward pass yet, wait for one.
+            let is_gathered = !has_trained
+                && held.holding.kind == HolderKind::Graph
+                && held
+                    .holding
+                    .chain
+                    .iter()
+                    .any(|link| link.contains("[*]") || link.contains("[0]"));
+            if is_plain && !held.holding.is_argument && !is_gathered {
                 keeps_graph |= held.holding.kind == HolderKind::Graph && !origins.is_empty();
                 unused.extend(origins);
             } else {

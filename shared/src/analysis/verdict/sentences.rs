@@ -1,7 +1,9 @@
 //! The sentences on what the whole job needs, and on how much of it the dry run saw.
 
 use super::{Outcome, Verdict};
+use crate::analysis::OomCause;
 use crate::cards::CARDS;
+use crate::model::HolderKind;
 use crate::model::{Batches, Coverage};
 use crate::units::format_bytes;
 use crate::words::{self, Quote};
@@ -14,9 +16,15 @@ impl Verdict {
     pub(crate) const NOT_RUN_PAST_FAILURE: &str =
         "was not run past the failure, so its whole need is not known";
 
-    /// Whether only a run past the failure is lacking, to know what the job needs.
+    /// Whether only a run past the failure is lacking, to know what the job needs. Models that
+    /// pile up may be an ensemble, and only the rest of the program shows that.
     pub fn needs_rerun(&self) -> bool {
+        let piles_up_models = self.oom.as_ref().is_some_and(|oom| {
+            let holder = oom.holders.first().map(|holder| holder.kind);
+            (oom.cause, holder) == (Some(OomCause::Leak), Some(HolderKind::Model))
+        });
         self.unknown_need.as_deref() == Some(Self::NOT_RUN_PAST_FAILURE)
+            || (piles_up_models && self.caught != Some(true) && self.rerun.is_none())
     }
 
     pub(crate) fn no_fixed_need(reason: String) -> String {
