@@ -74,3 +74,14 @@ def test_so_is_a_stop_before_lightnings_first_validation(verdict_of):
 def test_so_is_generation_that_made_up_tokens_end(verdict_of):
     (doubt,) = verdict_of("language_models", "stops_generating")["doubts"]
     assert "before the greatest length" in doubt["text"]
+
+
+@pytest.mark.parametrize("name", ["beams", "preferences"])
+def test_rows_that_a_library_multiplies_are_not_called_the_batch(
+    verdict_of, report_of, tmp_path, name
+):
+    verdict_of("language_models", name, "--steps", "3")
+    suggestions = report_of(tmp_path / "run.vram")["suggestions"]
+    (batch,) = [one for one in suggestions if one["kind"] == "batch"]
+    assert batch["text"] == "Cut the rows that the model is given from 16 to 8"
+    assert batch["how"].startswith("divide by 2 the batch size")

@@ -74,10 +74,10 @@ def sft():
     SFTTrainer(model, SFTConfig("out", **SETTINGS), **options).train()
 
 
-def dpo():
+def dpo(layers=32):
     from trl import DPOConfig, DPOTrainer
 
-    model, tokenizer = load()
+    model, tokenizer = load(layers)
     data = Dataset.from_dict({"prompt": TEXTS, "chosen": [" yes"] * 200, "rejected": [" no"] * 200})
     options = {"train_dataset": data, "processing_class": tokenizer, "peft_config": adapters()}
     DPOTrainer(model, args=DPOConfig("out", **SETTINGS), **options).train()
@@ -89,6 +89,17 @@ def generate():
     output = model.generate(**inputs, max_new_tokens=8, do_sample=True, top_p=0.9)
     print(tokenizer.decode(output[0], skip_special_tokens=True)[-20:])
     model.generate(inputs.input_ids[:, :4], max_new_tokens=4, num_beams=2)
+
+
+def beams():
+    model, tokenizer = load(1)
+    inputs = tokenizer([TEXTS[150]] * 2, return_tensors="pt").to(model.device)
+    model.generate(**inputs, max_new_tokens=2, num_beams=8)
+
+
+def preferences():
+    SETTINGS["per_device_train_batch_size"] = 8
+    dpo(layers=1)
 
 
 def stops_generating():

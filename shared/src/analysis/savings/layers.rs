@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::sketch::{Sketch, Tensor};
 use crate::model::Instant;
@@ -40,7 +40,8 @@ pub fn numbered_prefixes(path: &str) -> impl Iterator<Item = (&str, &str)> {
 
 impl<'a> Layers<'a> {
     pub fn new(sketch: &Sketch<'a>) -> Self {
-        let paths: BTreeSet<&str> = sketch.tensors.iter().map(|tensor| tensor.module).collect();
+        let modules = sketch.tensors.iter().map(|tensor| tensor.module);
+        let paths: FxHashSet<&str> = modules.filter(|path| !path.is_empty()).collect();
         let mut lists = BTreeMap::<&str, BTreeMap<&str, BTreeSet<&str>>>::new();
         for path in &paths {
             for (list, member) in numbered_prefixes(path).filter(|(_, member)| member != path) {

@@ -1,5 +1,7 @@
 //! The optimizer in use, and the temporaries of its `foreach` path.
 
+use rustc_hash::FxHashMap;
+
 use super::Run;
 use super::sketch::{Block, Tensor, after};
 use crate::model::Category;
@@ -48,14 +50,15 @@ pub fn in_use(run: &Run) -> Option<Optimizer> {
 /// Without a fused kernel it takes one weight at a time, and then has two temporaries at once.
 pub fn fuse<'a>(run: &Run, blocks: &mut Vec<Block<'a>>) {
     let has_kernel = in_use(run).is_some_and(|optimizer| optimizer.has_fused_kernel);
+    let mut by_origin = FxHashMap::default();
     for block in blocks {
         let is_foreach = block.has(|tensor| {
+            let is_in_foreach = || {
+                let mut innermost = run.sketch.frames(tensor).take(4);
+                innermost.any(|(_, function)| function.starts_with("_multi_tensor_"))
+            };
             tensor.is(Category::OptimizerTemporary)
-                && run
-                    .sketch
-                    .frames(tensor)
-                    .take(4)
-                    .any(|(_, function)| function.starts_with("_multi_tensor_"))
+                && *by_origin.entry(tensor.allocation.block.origin).or_insert_with(is_in_foreach)
         });
         if is_foreach {
             block.freed = after(block.born);
