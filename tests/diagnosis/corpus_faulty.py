@@ -268,6 +268,28 @@ def sweep_whose_models_keep_their_gradients():
             optimizer.step()
 
 
+@answer("leak", holder="container")
+def snapshots_of_which_the_last_three_are_averaged():
+    model = mlp(8)
+    for _ in range(12):
+        train(model, mib=1)
+        keep.append(copy.deepcopy(model.state_dict()))
+    model.load_state_dict({name: sum(state[name] for state in keep[-3:]) / 3 for name in keep[0]})
+
+
+@answer("leak", mib=20)
+def five_lines_that_leak():
+    model = mlp()
+    optimizer = sgd(model)
+    for _ in range(6):
+        step(model, optimizer, batch(1))
+        keep.append(torch.empty(20 << 18))
+        keep.append(torch.empty(16 << 18))
+        keep.append(torch.empty(12 << 18))
+        keep.append(torch.empty(8 << 18))
+        keep.append(torch.empty(4 << 18))
+
+
 class Sample:
     def __init__(self):
         self.data, self.loader = batch(), self.load

@@ -406,6 +406,21 @@ def models_that_are_averaged():
         mean.update_parameters(member)
 
 
+@answer()
+def average_that_is_loaded_at_the_end():
+    model = mlp(16)
+    optimizer = sgd(model)
+    mean = {name: weight.clone() for name, weight in model.named_parameters()}
+    for _ in range(6):
+        step(model, optimizer, batch(1))
+        mean = {
+            name: weight.clone().lerp(mean[name].detach(), 0.9)
+            for name, weight in model.named_parameters()
+        }
+    model.load_state_dict(mean)
+    keep.append(model)
+
+
 @answer(oom="capacity")
 def embeddings_before_a_request_that_is_too_large():
     encoder = mlp().eval()

@@ -138,3 +138,9 @@ def test_a_sweep_has_all_its_steps_and_its_whole_rate(folder, report_of):
 def test_a_list_that_is_still_being_built_is_named(folder, report_of):
     findings = report_of(folder / "outputs_in_a_comprehension.vram")["findings"]
     assert findings[0]["holders"][0]["chain"].startswith("the comprehension at corpus_faulty.py:")
+
+
+def test_the_verdict_has_the_rate_of_all_lines_that_leak(folder, report_of):
+    report = report_of(folder / "five_lines_that_leak.vram")
+    assert report["findings"][0]["other_lines_bytes"] == 12 * MIB
+    assert "leaks 60.0 MiB in each step" in report["verdict"]["unknown_need"]

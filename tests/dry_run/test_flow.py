@@ -57,6 +57,38 @@ LOGGING = {
             raise RuntimeError(describe(model))
         assert n.item() < 9
     """,
+    "a meter beside another class with an update": """
+        class Meter:
+            def update(self, value):
+                self.total = value
+        class Average:
+            def update(self, net):
+                if net:
+                    model(x)
+        meter, average = Meter(), Average()
+        meter.update(loss.item())
+    """,
+    "a logger that wraps the loader": """
+        for step, batch in enumerate(bar.log_every([1])):
+            if step:
+                model(batch)
+            bar.update(loss=loss.item())
+    """,
+    "a function of a module": """
+        import statistics as stats
+        stats.fmean([loss.item()])
+        if stats.mode([1]):
+            model(x)
+    """,
+    "an early stop that is switched off": """
+        import argparse
+        args = argparse.Namespace(target=None)
+        for batch in [1]:
+            model(batch)
+            value = loss.item()
+            if args.target is not None and value < args.target:
+                break
+    """,
     "a schedule": "scheduler.step(loss.item()); model(x)",
     "a meter of its own": """
         class Meter:

@@ -282,6 +282,26 @@ def work_that_an_objects_settings_switch_off():
         learner.optimizer.step()
 
 
+def evaluation_without_its_data():
+    model, optimizer, x = parts()
+    held_out, splits = None, {"train": x}
+    if args.distill:
+        held_out = x
+    for _ in range(3):
+        run_epoch(model, x, optimizer)
+        if held_out is not None or "validation" in splits or args.prompts in ("all", "some"):
+            model(held_out)
+
+
+def evaluation_whose_data_is_made_later():
+    model, optimizer, x = parts()
+    held_out = None
+    run_epoch(model, x, optimizer)
+    held_out = x
+    if held_out is not None:
+        model(held_out)  # later
+
+
 class Sampler:
     def on_epoch_end(self, model, x):
         return model(x)  # later, in a job that has such an object

@@ -66,9 +66,12 @@ def test_a_trainers_early_stop_is_a_doubt(verdict_of, script):
     assert any("stopped early by its trainer" in doubt["text"] for doubt in doubts)
 
 
-def test_so_is_a_stop_before_lightnings_first_validation(verdict_of):
-    (doubt,) = verdict_of("image_models", "late_validation", "--steps", "3")["doubts"]
-    assert "before its trainer's first evaluation" in doubt["text"]
+@pytest.mark.parametrize(
+    ("name", "work"), [("late_validation", "first evaluation"), ("fine_tuning", "unfreezes")]
+)
+def test_so_is_a_stop_before_lightnings_later_work(verdict_of, name, work):
+    (doubt,) = verdict_of("image_models", name, "--steps", "3")["doubts"]
+    assert work in doubt["text"]
 
 
 def test_so_is_generation_that_made_up_tokens_end(verdict_of):

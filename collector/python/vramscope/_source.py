@@ -58,7 +58,12 @@ class Source:
         """Both hold the places that read each."""
         self.stores: dict[str, list[ast.expr]] = {}
         """The places that assign to each variable, and to each attribute or key after a `.`."""
+        self.modules: set[str] = set()
+        """The names that are known to be those of modules."""
         for node in ast.walk(self.tree):
+            if isinstance(node, ast.Import) or getattr(node, "module", None) == "torch":
+                aliases = getattr(node, "names", [])
+                self.modules.update(one.asname or one.name.split(".")[0] for one in aliases)
             self.parents.update(dict.fromkeys(ast.iter_child_nodes(node), node))
             if isinstance(node, FUNCTIONS):
                 owner = self.parents[node]
@@ -89,11 +94,35 @@ class Source:
 
     def definitions(self, call: ast.Call) -> list[Function]:
         """The functions of this file that the call may mean."""
-        return [
-            function
-            for function in self.functions.get(name_of(call), [])
-            if isinstance(call.func, ast.Name) or isinstance(self.parents[function], ast.ClassDef)
-        ]
+        functions = self.functions.get(name_of(call), [])
+        if isinstance(call.func, ast.Name):
+            return functions
+        methods = [one for one in functions if isinstance(self.parents[one], ast.ClassDef)]
+        # A meter and an average of the weights both have an `update`.
+        classes = self._classes_of(getattr(call.func, "value", call))
+        own = [one for one in methods if getattr(self.parents[one], "name", "") in classes]
+        is_foreign = bool(classes) and classes.isdisjoint(self._classes)
+        return [] if is_foreign else own or methods
+
+    @functools.cached_property
+    def _classes(self) -> set[str]:
+        return {node.name for node in self.parents if isinstance(node, ast.ClassDef)}
+
+    def _classes_of(self, owner: ast.expr) -> set[str]:
+        """The classes that a variable or an attribute is made from, if every assignment says."""
+        name = owner.id if isinstance(owner, ast.Name) else "." + getattr(owner, "attr", "?")
+        classes, stores = set(), self.stores.get(name, [])
+        local = [store for store in stores if self.function_of(store) is self.function_of(owner)]
+        for store in local if local and isinstance(owner, ast.Name) else stores:
+            holder = self.parents[store]
+            value = getattr(holder, "value", None)
+            if isinstance(holder, ast.Tuple):
+                values = getattr(getattr(self.parents[holder], "value", None), "elts", [])
+                value = dict(zip(holder.elts, values, strict=False)).get(store)
+            if not isinstance(value, ast.Call) or not name_of(value)[:1].isupper():
+                return set()
+            classes.add(name_of(value))
+        return classes
 
     def loops_around(self, node: ast.AST) -> list[ast.stmt]:
         """Innermost first, within the node's function."""

@@ -6,15 +6,17 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 
-def resnet(stops_early=False, **options):
+def resnet(stops_early=False, fine_tunes=False, **options):
     import lightning
     import torchvision
-    from lightning.pytorch.callbacks import EarlyStopping
+    from lightning.pytorch.callbacks import BackboneFinetuning, EarlyStopping
 
     class Classifier(lightning.LightningModule):
         def __init__(self):
             super().__init__()
             self.net = torchvision.models.resnet50(num_classes=10)
+            if fine_tunes:
+                self.backbone = self.net.layer1
 
         def training_step(self, batch, _):
             images, labels = batch
@@ -28,10 +30,12 @@ def resnet(stops_early=False, **options):
             self.log("val_loss", torch.nn.functional.cross_entropy(self.net(batch[0]), batch[1]))
 
         def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), lr=0.1, momentum=0.9)
+            trained = [weight for weight in self.parameters() if weight.requires_grad]
+            return torch.optim.SGD(trained, lr=0.1, momentum=0.9)
 
     data = TensorDataset(torch.randn(64, 3, 224, 224), torch.randint(10, (64,)))
     callbacks = [EarlyStopping("val_loss", patience=1)] if stops_early else []
+    callbacks += [BackboneFinetuning(5)] if fine_tunes else []
     trainer = lightning.Trainer(max_epochs=9, precision="16-mixed", callbacks=callbacks, **options)
     trainer.fit(Classifier(), DataLoader(data, 32, shuffle=True), DataLoader(data, 32))
 
@@ -42,6 +46,10 @@ def early_stop():
 
 def late_validation():
     resnet(num_sanity_val_steps=0, check_val_every_n_epoch=5)
+
+
+def fine_tuning():
+    resnet(fine_tunes=True)
 
 
 def sdxl():

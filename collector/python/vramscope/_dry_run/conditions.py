@@ -31,8 +31,6 @@ _FILLS = {"append", "extend", "add", "push"}
 _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
@@ -172,30 +170,40 @@ class Conditions:
             return None if outcome is None else not outcome
         if isinstance(test, ast.Compare) and len(test.ops) == 1:
             values = self._setting(test.left), self._setting(test.comparators[0])
-            compare = _COMPARISONS.get(type(test.ops[0]))
-            try:
-                return None if compare is None or _UNKNOWN in values else compare(*values)
-            except TypeError:
-                return None
+            return _compare(test.ops[0], *values) if all(map(is_known, values)) else None
         value = self._setting(test)
-        return None if value is _UNKNOWN else bool(value)
+        return bool(value) if type(value) in _PLAIN else None
 
     def _setting(self, node: ast.expr) -> Any:
         """Another object's attribute may be changed by code in any file, so it is not read."""
-        if isinstance(node, ast.Name):
+        if isinstance(node, (ast.List, ast.Tuple)):
+            return tuple(map(self._setting, node.elts))
+        if isinstance(node, ast.Constant):
+            # As a key, it is in a dict or not for good, unless something stores it later.
+            stores = self._source.stores.get(f".{node.value!s}", [])
+        elif isinstance(node, ast.Name) and not self.changes(node):
             stores = self._scope_of(node)[1]
         elif _is_setting(node) or self._is_set_once(node):
             stores = self._source.stores.get(f".{_key(node)}", [])
         else:
-            return node.value if isinstance(node, ast.Constant) else _UNKNOWN
-        is_assigned_later = any(
-            self._source.loops_around(store) or self._store_changes(store) for store in stores
-        )
-        # A second assignment to a variable may lie between here and the place that reads it.
-        if is_assigned_later or (isinstance(node, ast.Name) and (stores[1:] or self.changes(node))):
             return _UNKNOWN
-        value = self.value_of(node)
-        return value if type(value) in _PLAIN else _UNKNOWN
+        is_variable = isinstance(node, ast.Name)
+        is_open = (
+            self._may_run_again(store) or (is_variable and self._is_ahead(store))
+            for store in stores
+        )
+        return _UNKNOWN if any(is_open) else self.value_of(node)
+
+    def _may_run_again(self, store: ast.expr) -> bool:
+        return bool(self._source.loops_around(store)) or self._store_changes(store)
+
+    def _is_ahead(self, store: ast.expr) -> bool:
+        """Whether its function may yet come to it."""
+        function = self._source.function_of(store)
+        here = [node for node in self.running if self._source.function_of(node) is function]
+        if not here:
+            return function is not None
+        return any(store.lineno >= getattr(node, "lineno", 0) for node in here)
 
     def _is_set_once(self, node: ast.expr) -> bool:
         """Whether it is `self.name`, and the file assigns to that only in `__init__`."""
@@ -268,6 +276,25 @@ class Conditions:
             ):
                 inner = [node.test, *as_block(node.body if taken else node.orelse)]
             yield from self.live(inner)
+
+
+def _compare(sign: ast.cmpop, left: Any, right: Any) -> bool | None:
+    """Runs no code of the program's, so only plain values are compared."""
+    if isinstance(sign, (ast.Is, ast.IsNot)):
+        return (left is right) == isinstance(sign, ast.Is)
+    if type(left) not in _PLAIN:
+        return None
+    if isinstance(sign, (ast.In, ast.NotIn)):
+        is_table = is_a(right, dict) and type(left) is str
+        items = (
+            list(dict.keys(right)) if is_table else right if type(right) is tuple else [_UNKNOWN]
+        )
+        is_plain = all(type(item) in _PLAIN for item in items)
+        return (left in items) == isinstance(sign, ast.In) if is_plain else None
+    try:
+        return _COMPARISONS[type(sign)](left, right) if type(right) in _PLAIN else None
+    except TypeError:
+        return None
 
 
 def is_known(value: Any) -> bool:

@@ -137,7 +137,8 @@ class _Coverage:
         """A frozen encoder is in eval mode all through training, so it does not count. Nor does a
         pass without gradients that most steps make, such as a reference model's."""
         optimizers = self._progress.optimizers
-        only_infers = self._has_run_in_eval_mode and not optimizers.any_was_made
+        has_trained = optimizers.any_was_made and bool(optimizers.steps or self._trained)
+        only_infers = self._has_run_in_eval_mode and not has_trained
         is_occasional = 0 < 2 * self._steps_with_pass_without_gradients < optimizers.steps
         return self._has_evaluated or only_infers or is_occasional or self._ends_without_gradients
 

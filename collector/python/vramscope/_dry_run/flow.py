@@ -17,6 +17,7 @@ from types import FrameType
 
 from .. import _source
 from .._source import Function, Source, name_of, root_of
+from .conditions import Conditions
 
 _MOST_CALLERS = 8
 
@@ -33,7 +34,7 @@ _OF_THE_SHAPE = frozenset(("shape", "size", "numel", "nelement", "len"))
 # A healthy run has no NaN, so a check for one comes out in a dry run as it would on a card.
 _INDEPENDENT = frozenset(
     """isnan isinf isfinite isinstance hasattr type dtype device ndim dim keys is_cuda is_tensor
-    requires_grad training""".split()
+    is_floating_point requires_grad training""".split()
 )
 _STORES = frozenset(("append", "extend", "add", "update", "insert", "setdefault", "put"))
 
@@ -121,8 +122,12 @@ class _Search:
             return
         self._seen.add((node, kind))
         match parent := file.source.parents.get(node):
+            case ast.Attribute(attr="log_every"):
+                pass  # A logger that wraps a loader yields the loader's batches as they are.
             case ast.Attribute(attr=name):
                 self._pass_through(file, parent, name, kind)
+            case ast.BoolOp() if self._is_settled(file, parent):
+                pass
             case ast.Call(func=function) if function is not node:
                 self._pass_to(file, parent, node, kind)
             case ast.Call() if isinstance(node, ast.Subscript):
@@ -165,6 +170,13 @@ class _Search:
             case ast.expr() if not isinstance(getattr(parent, "ctx", None), ast.Store):
                 self._follow(file, parent, kind)
 
+    def _is_settled(self, file: _File, condition: ast.expr) -> bool:
+        """Whether a setting decides it, as in `args.patience is not None and loss > best`."""
+        frames = [frame for frame in self._stack if _source.of(frame) is file.source]
+        if not file.is_users or not frames:
+            return False
+        return Conditions(file.source, frames[0].f_globals, frames).outcome(condition) is not None
+
     def _pass_through(self, file: _File, result: ast.AST, name: str, kind: Kind) -> None:
         """`result` is what the attribute, method or function `name` makes of the value."""
         if name in _OF_THE_SHAPE:
@@ -199,7 +211,7 @@ class _Search:
         # A list keeps what it is given, and so may an object that decides when to stop.
         holder = call.func.value if isinstance(call.func, ast.Attribute) else call.func
         may_keep = name in _STORES or (file.is_users and not own and not _source.is_light(call))
-        if may_keep and getattr(holder, "id", "") not in ("self", "torch", "F"):
+        if may_keep and getattr(holder, "id", "") not in ("self", "torch", "F", *source.modules):
             self._assign(file, holder, Kind.LOOSE)
         if not own or name in _STORES:
             self._pass_through(file, call, name, kind)

@@ -21,6 +21,7 @@ import torch
 from .. import _patches, _source
 from .._imports import when_imported
 from .._progress import Progress
+from .._torch.objects import base_names
 from . import dispatch
 from .later_passes import later_passes
 from .reached import Reached
@@ -38,7 +39,7 @@ class LaterWork:
         self._model_names: set[str] = set()
         """The names by which the program calls a model."""
         self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._trainer_evaluates = False
+        self._trainer_evaluates = self._trainer_unfreezes = False
         if progress.limit is not None:
             progress.on_model_call.append(self._note_call)
             _patches.wrap(progress.session, [torch.optim.Optimizer], "__init__", self._make)
@@ -58,6 +59,8 @@ class LaterWork:
         trains = self._progress.optimizers.any_was_made
         if self._trainer_evaluates and not has_evaluated:
             found.append("was stopped before its trainer's first evaluation")
+        if self._trainer_unfreezes and self._has_untrained_weights():
+            found.append("was stopped before it trained what its trainer's callback unfreezes")
         for frame in _source.users_frames():
             if file := unrun.file(frame.f_code.co_filename):
                 for running in file.source.running(frame)[:1]:
@@ -99,6 +102,9 @@ class LaterWork:
 
     def _start_fit(self, start: Callable[[Any], None], loop: Any) -> None:
         self._trainer_evaluates = loop.trainer.enable_validation
+        self._trainer_unfreezes = any(
+            "BaseFinetuning" in base_names(one) for one in loop.trainer.callbacks
+        )
         start(loop)
 
     def _note_call(self, model: Any, _arguments: list[Any]) -> None:

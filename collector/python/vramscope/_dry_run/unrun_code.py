@@ -29,7 +29,7 @@ _HEAVY = re.compile(
 # Variables that are called, and by their names hold no model.
 _NO_MODEL = re.compile(r"tokeniz|transform$|process|schedul|callback|hook|metric|^lr|_lr|fn$|cls")
 # Those of Lightning and of a Trainer's callbacks. A test or a prediction may never be asked for.
-_HOOK = re.compile(r"on_(?!test|predict|exception|load|before|after).*|finetune_function")
+_HOOK = re.compile(r"on_(?!test|predict|exception|load|before|after).*")
 _SIZE = re.compile(
     r"(?!mean|avg|total|sum)(.*_)?(batch_?size|bs|seq(_?len(gth)?)?|max_len(gth)?|resolution|ctx|sz|imgsz"
     r"|(img|image|crop|block|context|window)_?(size|len|length))|size|length",

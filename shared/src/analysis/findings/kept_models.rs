@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Subject, total_size};
+use crate::analysis::Span;
 use crate::model::{Allocation, Category, Instant, Marker, StringId};
 
 pub struct KeptModels<'a> {
@@ -67,7 +68,8 @@ impl<'a> KeptModels<'a> {
     }
 
     /// Whether copies of weights are followed by one more, which the program computes and loads into
-    /// a model, as it does with their mean.
+    /// a model, as it does with their mean. Computing it takes a temporary for each copy that is
+    /// read, which tells a mean of all from one of the last few.
     fn are_merged(&self, kept: &[&Allocation], newest: Instant) -> bool {
         let (analysis, tables) = (self.subject.analysis, &self.subject.analysis.capture.tables);
         let Some(&last_load) = self.last_loads.values().max().filter(|&&load| load > newest) else {
@@ -90,7 +92,14 @@ impl<'a> KeptModels<'a> {
             .filter(|one| is_computed(one))
             .map(|one| one.block.size)
             .collect();
-        kept.iter().all(|one| sizes.contains(&one.block.size))
+        let last_pass = analysis.passes.before(last_load).last().map(|pass| pass.span.last);
+        let computing = Span { first: newest.max(last_pass.unwrap_or(newest)), last: last_load };
+        let temporaries: u64 = (analysis.capture.allocations.iter())
+            .filter(|one| one.device == self.subject.id && computing.saw(one.born))
+            .map(|one| one.block.size)
+            .sum();
+        4 * temporaries > 3 * total_size(kept)
+            && kept.iter().all(|one| sizes.contains(&one.block.size))
     }
 
     /// Whether the tensor belongs to the model that a sweep is training or building when it ends.

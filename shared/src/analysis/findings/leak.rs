@@ -354,6 +354,8 @@ impl<'a> Clock<'a> {
         let kept =
             |members: &[&Growth]| members.iter().map(|one| total_size(&one.kept)).sum::<u64>();
         let unlisted: u64 = lines.values().skip(MOST_FINDINGS).map(|line| kept(&line.1)).sum();
+        let other_lines =
+            lines.values().skip(MOST_FINDINGS).map(|line| line.0.bytes).reduce(u64::saturating_add);
         let unit = if self.unit == Unit::Step { "step" } else { "turn" };
         let mut findings = Vec::new();
         for ((location, site), (rate, members)) in lines.iter().take(MOST_FINDINGS) {
@@ -398,6 +400,8 @@ impl<'a> Clock<'a> {
                 holders,
                 births,
                 kept_bytes,
+                other_lines_bytes: other_lines.filter(|_| findings.is_empty()),
+                per_turn: self.unit == Unit::Turn,
                 full_at_step,
                 ..finding
             });

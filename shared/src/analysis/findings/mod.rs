@@ -104,6 +104,12 @@ pub struct Finding {
     /// The step, or the turn of the loop, in which the leaks fill the card. The first is 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub full_at_step: Option<u64>,
+    /// What further lines add in each step, which leak too and have no finding of their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub other_lines_bytes: Option<u64>,
+    /// Whether a leak is counted in turns of a loop, and not in steps.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub per_turn: bool,
     /// When each of the allocations was made that it says are not needed.
     #[serde(skip)]
     pub births: Births,
@@ -149,6 +155,8 @@ impl Finding {
             holders: Vec::new(),
             kept_bytes: None,
             full_at_step: None,
+            other_lines_bytes: None,
+            per_turn: false,
             births: Births::default(),
         }
     }

@@ -275,7 +275,9 @@ impl<'a> Finder<'a> {
         // A copy that is made to be trained leaves its original in use, as an average or an anchor.
         let is_copy = later.iter().any(|one| self.passes_through(one.block.origin, "deepcopy"));
         let has_trained = analysis.passes.any_between(began, self.instant, Work::Optimizer);
-        let is_known = self.subject.oom.is_none() || is_alike || has_trained;
+        // Weights that never run may be a plain copy, such as an average.
+        let has_run = analysis.passes.from(began).iter().any(Pass::is_model);
+        let is_known = if self.subject.oom.is_some() { is_alike || has_trained } else { has_run };
         (is_known && !is_copy && total_size(&later) >= total_size(own) / 10).then_some(began)
     }
 

@@ -21,7 +21,10 @@ pub fn leak_rate(findings: &[Finding], used: &Use, verdict: &Verdict) -> u64 {
     if has_ended && verdict.coverage.as_ref().is_some_and(only_built) {
         return 0;
     }
-    leaks_on(findings, used).fold(0, |sum, leak| sum.saturating_add(leak.bytes.unwrap_or(0)))
+    leaks_on(findings, used)
+        .flat_map(|leak| [leak.bytes, leak.other_lines_bytes])
+        .flatten()
+        .fold(0, u64::saturating_add)
 }
 
 /// The largest comes first.
@@ -42,7 +45,9 @@ impl Analysis {
             let largest = leaks_on(findings, used).next().and_then(|leak| leak.location.as_ref());
             let place = largest.map(|place| format!(", led by {}", place.short()));
             let (rate, place) = (format_bytes(leak_rate), place.unwrap_or_default());
-            return Some(format!("it leaks {rate} in each step{place}"));
+            let is_per_turn = leaks_on(findings, used).all(|leak| leak.per_turn);
+            let unit = if is_per_turn { "turn of a loop" } else { "step" };
+            return Some(format!("it leaks {rate} in each {unit}{place}"));
         }
         self.capture.markers.iter().find_map(|(_, marker)| match marker {
             Marker::Note { level: NoteLevel::Adapts, text, .. } => Some(text.clone()),
