@@ -134,7 +134,7 @@ def optimizers():
         first.step()
         second.step()
     vramscope.next_run()
-    for _ in range(2 + 11):
+    for _ in range(13):
         third.step()
 
 

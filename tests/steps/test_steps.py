@@ -99,7 +99,7 @@ def test_retries_from_before_a_start_or_a_reset_do_not_count(folder, report_of):
 
 
 def test_one_optimizer_sets_the_pace_and_another_can_take_over(report):
-    assert [run["steps"] for run in report("optimizers")["runs"]] == [3, 11]
+    assert [run["steps"] for run in report("optimizers")["runs"]] == [3, 13]
 
 
 def test_a_step_that_could_not_wait_says_so(report):

@@ -9,7 +9,7 @@ the program on the path that it would really take, and says where it cannot:
   `flow` finds to decide something.
 - `coverage`, `batches`, `casualties`, `early_stops`, `free_memory`, `generation` and `streams` say
   what the run has not shown. `later_work` and `later_passes` read the source for what `--steps` cut
-  off, with `unrun_code`, `conditions` and `reached`.
+  off, with `unrun_code`, `conditions`, `variables` and `reached`.
 - `ranks` stands in for the other processes of a distributed job, and `launchers` starts one rank.
 - `libraries` reports what the simulator made up or refused, and `nccl` takes NCCL's buffers.
 - `empty_weights` spares the download of a model, and `host_weights` its initialisation.

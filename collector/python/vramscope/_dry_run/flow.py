@@ -18,6 +18,7 @@ from types import FrameType
 from .. import _source
 from .._source import Function, Source, name_of, root_of
 from .conditions import Conditions
+from .variables import Variables
 
 _MOST_CALLERS = 8
 
@@ -175,7 +176,8 @@ class _Search:
         frames = [frame for frame in self._stack if _source.of(frame) is file.source]
         if not file.is_users or not frames:
             return False
-        return Conditions(file.source, frames[0].f_globals, frames).outcome(condition) is not None
+        variables = Variables(file.source, frames[0].f_globals, frames)
+        return Conditions(variables).outcome(condition) is not None
 
     def _pass_through(self, file: _File, result: ast.AST, name: str, kind: Kind) -> None:
         """`result` is what the attribute, method or function `name` makes of the value."""

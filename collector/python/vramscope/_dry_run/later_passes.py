@@ -16,9 +16,9 @@ import torch
 
 from .. import _source
 from .._torch.objects import attributes, is_a
-from .conditions import is_known
 from .reached import Reached
 from .unrun_code import File
+from .variables import is_known
 
 _SPLIT = re.compile(r"val|valid|validation|dev|test|eval|evaluation", re.IGNORECASE)
 # Names whose values change no size.
@@ -57,7 +57,7 @@ def later_passes(
 class _Loop:
     def __init__(self, file: File, loop: ast.For, is_sweep: bool) -> None:
         """A sweep makes an optimizer in each turn, so any of its values may choose the model."""
-        self._conditions, self._loop = file.conditions, loop
+        self._variables, self._loop = file.variables, loop
         self._counts_all = is_sweep or isinstance(loop.iter, (ast.List, ast.Tuple))
         self._is_sweep = is_sweep
 
@@ -98,14 +98,14 @@ class _Loop:
 
     def _items(self, node: ast.expr) -> list[Any] | None:
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            table = self._conditions.value_of(node.func.value)
+            table = self._variables.value_of(node.func.value)
             is_view = is_a(table, dict) and node.func.attr in ("items", "keys", "values")
             return list(getattr(dict, node.func.attr)(table))[:_MOST_ITEMS] if is_view else None
-        found = self._conditions.value_of(node)
+        found = self._variables.value_of(node)
         return list(found)[:_MOST_ITEMS] if type(found) in (list, tuple, dict) else None
 
     def _is_at_last(self, target: ast.expr, values: list[Any]) -> bool:
-        now = self._conditions.value_of(target)
+        now = self._variables.value_of(target)
         is_plain = type(now) in (int, str) and type(values[-1]) is type(now)
         return now is values[-1] or (is_plain and now == values[-1])
 

@@ -161,7 +161,7 @@ class _Reader:
         """
         name = _source.name_of(call)
         uses = [*self._source.names[name], *self._source.attributes[name]]
-        others = {self._source.parents[use] for use in uses} - self._file.conditions.running
+        others = {self._source.parents[use] for use in uses} - self._file.variables.running
         texts = (_HELD_OUT.sub("", ast.unparse(other)) for other in others if self._has_run(other))
         return _HELD_OUT.sub("", ast.unparse(call)) in texts
 

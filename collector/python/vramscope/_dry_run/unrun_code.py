@@ -17,8 +17,9 @@ import torch
 
 from .. import _source
 from .._torch.objects import is_a
-from .conditions import Conditions, as_block, globals_of, is_known
+from .conditions import Conditions, as_block
 from .reached import Reached
+from .variables import Variables, globals_of, is_known
 
 _HEAVY = re.compile(
     r"(manual_)?backward|grad|jacobian|hessian|[hvj][vj]p|vmap|functional_call|forward|generate"
@@ -31,8 +32,8 @@ _NO_MODEL = re.compile(r"tokeniz|transform$|process|schedul|callback|hook|metric
 # Those of Lightning and of a Trainer's callbacks. A test or a prediction may never be asked for.
 _HOOK = re.compile(r"on_(?!test|predict|exception|load|before|after).*")
 _SIZE = re.compile(
-    r"(?!mean|avg|total|sum)(.*_)?(batch_?size|bs|seq(_?len(gth)?)?|max_len(gth)?|resolution|ctx|sz|imgsz"
-    r"|(img|image|crop|block|context|window)_?(size|len|length))|size|length",
+    r"(?!mean|avg|total|sum)(.*_)?(batch_?size|bs|seq(_?len(gth)?)?|max_len(gth)?|resolution"
+    r"|ctx|sz|imgsz|(img|image|crop|block|context|window)_?(size|len|length))|size|length",
     re.IGNORECASE,
 )
 _COPIES = re.compile(r"deepcopy|AveragedModel|ModelEma.*|EMA.*")
@@ -45,7 +46,8 @@ class File:
     def __init__(self, path: str, source: _source.Source, frames: list[FrameType]) -> None:
         own = [frame for frame in frames if frame.f_code.co_filename == path]
         self.path, self.source = path, source
-        self.conditions = Conditions(source, own[0].f_globals if own else globals_of(path), own)
+        self.variables = Variables(source, own[0].f_globals if own else globals_of(path), own)
+        self.conditions = Conditions(self.variables)
 
     def place(self, node: Any) -> str:
         return f"{os.path.basename(self.path)}:{node.lineno}"
@@ -134,7 +136,7 @@ class UnrunCode:
         owner = file.source.parents[function]
         if not isinstance(owner, ast.ClassDef) or not _HOOK.fullmatch(function.name):
             return False
-        return file.conditions.instances(owner) != []
+        return file.variables.instances(owner) != []
 
     def _has_untaken_branch(self, file: File, node: ast.AST) -> bool:
         if not isinstance(node, (ast.If, ast.IfExp)) or not file.conditions.changes(node.test):
@@ -169,7 +171,7 @@ class UnrunCode:
         tests = [outer.test for outer in file.source.ancestors(node) if isinstance(outer, ast.If)]
         loops = file.source.loops_around(node)
         is_multiplied = isinstance(getattr(node, "op", None), ast.Mult)
-        if is_multiplied and not file.conditions.running.isdisjoint(loops):
+        if is_multiplied and not file.variables.running.isdisjoint(loops):
             return True
         is_keyword = isinstance(node, ast.keyword)
         return any(map(file.conditions.changes, [node.value, *([] if is_keyword else tests)]))
@@ -189,12 +191,12 @@ class UnrunCode:
         return None
 
     def _works(self, file: File, call: ast.Call) -> bool:
-        callee, name = file.conditions.value_of(call.func), _source.name_of(call)
+        callee, name = file.variables.value_of(call.func), _source.name_of(call)
         if is_a(callee, torch.nn.Module) or _is_pipeline(callee):
             return _package(type(callee)) not in ("torchmetrics", "torchvision.transforms")
         if _COPIES.fullmatch(name) and call.args:
             copied = _root(call.args[0])
-            is_model = is_a(file.conditions.value_of(copied), torch.nn.Module)
+            is_model = is_a(file.variables.value_of(copied), torch.nn.Module)
             return is_model or _source.root_of(copied) in self._model_names
         if functions := self.definitions(file, call):
             if any(self._has_run(home, [function]) for home, function in functions):
@@ -209,7 +211,7 @@ class UnrunCode:
             return works
         if _source.is_reporting(call) and name != "log_softmax":
             return False
-        root = file.conditions.value_of(_root(call))
+        root = file.variables.value_of(_root(call))
         if is_a(root, ModuleType) and not root.__name__.startswith("torch"):
             return False
         if _HEAVY.fullmatch(name) or name in self._model_names:
@@ -227,7 +229,7 @@ class UnrunCode:
 
     def definitions(self, file: File, call: ast.Call) -> list[tuple[File, _source.Function]]:
         """The functions of the program's own files that the call may mean."""
-        callee, name = file.conditions.value_of(call.func), _source.name_of(call)
+        callee, name = file.variables.value_of(call.func), _source.name_of(call)
         while is_a(callee, FunctionType) and "__wrapped__" in vars(callee):
             callee = callee.__wrapped__
         if is_a(callee, FunctionType):

@@ -255,9 +255,10 @@ fn intermittent_rate(bursts: &[(usize, u64)], turns: usize) -> Option<Rate> {
         half.map(|&(_, bytes)| bytes).sum::<u64>()
     };
     let (early, late) = (bytes(true), bytes(false));
+    // The turns since the last burst lower the mean only once the next one is overdue.
+    let not_yet_due = (first + span - last).min((last - first) / (bursts.len() - 1) - 1);
     (is_regular && goes_on && late >= early / 2).then_some(Rate {
-        // The turns since the last burst are part of an interval that has not ended.
-        bytes: (early + late) / (last - first) as u64,
+        bytes: (early + late) / (span - not_yet_due) as u64,
         turns: span,
         skips_turns: true,
     })
