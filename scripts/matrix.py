@@ -20,7 +20,11 @@ OLDER_TORCHES = ["2.4", "2.8"]
 SUITES = {
     "Recorder": [f"tests/recorder/test_{name}.py" for name in ("stacks", "modules", "exactness")],
     "CUDA": ["tests/cuda/test_cuda_recording.py", "-k", "not inductor"],
-    "Dry run": ["tests/dry_run/test_values.py"],
+    "Dry run": [
+        "tests/dry_run/test_values.py",
+        "tests/dry_run/test_flow.py",
+        "tests/verdict/test_later_work.py",
+    ],
 }
 
 

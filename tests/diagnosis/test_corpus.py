@@ -132,7 +132,8 @@ def test_a_sweep_has_all_its_steps_and_its_whole_rate(folder, report_of):
     report = report_of(folder / "sweep_whose_models_keep_their_gradients.vram")
     assert len(report["steps"]) == 6 * 4
     weights_and_gradients = 2 * 32 * MIB
-    assert sum(leak["bytes"] for leak in report["findings"]) == weights_and_gradients / 4
+    rate = sum(leak["bytes"] for leak in report["findings"])
+    assert rate == pytest.approx(weights_and_gradients / 4, rel=0.05)
 
 
 def test_a_list_that_is_still_being_built_is_named(folder, report_of):

@@ -16,6 +16,9 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from types import FrameType
+from typing import Any
+
+from ._running_call import running_call
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -139,7 +142,7 @@ class Source:
                 return
 
     def running(self, frame: FrameType) -> list[ast.AST]:
-        """The node that the frame is evaluating, or all on its line in Python 3.10."""
+        """The node that the frame is evaluating, or all on its line where that cannot be told."""
         if sys.version_info >= (3, 11):
             positions = itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
             line, end_line, column, end_column = next(positions)
@@ -148,6 +151,8 @@ class Source:
             found = [node for node in ending if (node.lineno, node.col_offset) == (line, column)]
             if found := found or [node for node in ending if isinstance(node, ast.Call)]:
                 return [found[-1]]
+        elif call := running_call(self.tree, frame.f_code, frame.f_lasti):
+            return [call]
         kinds = (ast.Call, ast.Subscript, ast.If, ast.While, ast.IfExp, ast.Assert, ast.For)
         return [
             node
@@ -191,14 +196,26 @@ def _own_lines(node: ast.expr | ast.stmt) -> range:
 
 
 def extent_of(frame: FrameType) -> Extent:
-    """That of what the frame is evaluating. Where only its line is known, as in Python 3.10, the
-    extent is turned inside out, so that it lies within every node on that line."""
+    """That of what the frame is evaluating, or of its statement where only the line is known."""
     if sys.version_info >= (3, 11):
         positions = itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
         line, end_line, column, end_column = next(positions)
         if line and end_line and column is not None and end_column:
             return (line, column), (end_line, end_column)
-    return (frame.f_lineno or 0, sys.maxsize), (frame.f_lineno or 0, 0)
+    node: Any = None
+    if source := of(frame):
+        statements = [one for one in source.parents if isinstance(one, ast.stmt)]
+        around = [
+            one
+            for one in statements
+            if one.lineno <= (frame.f_lineno or 0) <= (one.end_lineno or 0)
+        ]
+        node = around[-1] if around else None
+        if sys.version_info < (3, 11):
+            node = running_call(source.tree, frame.f_code, frame.f_lasti) or node
+    if node is None:
+        return (0, 0), (0, 0)
+    return (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
 
 
 def of(frame: FrameType) -> Source | None:
