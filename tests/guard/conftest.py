@@ -68,8 +68,9 @@ class Workplace:
 
 
 @pytest.fixture
-def work(tmp_path, vramscope):
-    return Workplace(tmp_path, vramscope)
+def work(tmp_path_factory, vramscope):
+    # A loader's workers put a socket under TMPDIR, and a socket's path has at most 107 bytes.
+    return Workplace(tmp_path_factory.mktemp("w"), vramscope)
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
