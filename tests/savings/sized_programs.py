@@ -17,6 +17,9 @@ elif kind in ("loader", "slices"):
     batches = torch.utils.data.DataLoader(data, size) if kind == "loader" else data.split(size)
     for batch in batches:
         batch.cuda() * 2
+elif kind == "width":
+    for batch in torch.utils.data.DataLoader(torch.zeros(4, 1), 2):
+        batch.cuda().repeat(1, size << 20)
 elif kind == "length":
     train(transformer(extra_axis=True), tokens(2, size))
 else:

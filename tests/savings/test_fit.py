@@ -102,3 +102,9 @@ def test_a_batch_that_is_larger_than_the_data_is_not_said_to_fit(fit, kind, caus
     done = fit(kind, "--dry-run", "1GiB", check=False)
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr and "run 6" not in done.stderr
+
+
+@pytest.mark.slow
+def test_a_value_that_equals_the_batch_size_by_chance_is_not_taken_for_it(fit):
+    answer = checked(json.loads(fit("width", "--dry-run", "1GiB", "--format", "json").stdout))
+    assert answer["runs"][0]["value"] == 2 and answer["largest"] > 100

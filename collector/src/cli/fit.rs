@@ -99,7 +99,7 @@ fn search_on(
     let card =
         simulation.map(|card| card.card.unwrap_or_else(|| format_bytes(card.capacity_bytes)));
     let mut answer = CardAnswer { card, is_simulated: dry_run.is_some(), ..CardAnswer::default() };
-    let mut is_batch_size = None;
+    let mut values_loaded = 0;
     loop {
         let forecast = Forecast::new(trials);
         let guess = forecast.as_ref().zip(room).map(|(forecast, room)| {
@@ -118,11 +118,12 @@ fn search_on(
         let outcome = program.run(value, dry_run)?;
         if outcome.run.fits {
             let was_loaded = outcome.batch_sizes.contains(&value);
+            // One match may be chance, as where a length of 2 meets a fixed batch of 2.
             ensure!(
-                was_loaded || is_batch_size != Some(true),
+                was_loaded || values_loaded < 2,
                 "at {value} the program loaded no batch of that size, so its data has too few samples to fill the card; give it more, or set --max"
             );
-            is_batch_size = is_batch_size.or(Some(was_loaded));
+            values_loaded += u32::from(was_loaded);
         }
         ensure!(
             !trials.iter().any(|earlier| earlier.is_repeated_by(&outcome.trial)),
