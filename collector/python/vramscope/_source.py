@@ -92,6 +92,10 @@ class Source:
         while node in self.parents:
             yield (node := self.parents[node])
 
+    def reads(self, name: str) -> list[ast.expr]:
+        """The places that read a variable or an attribute of that name."""
+        return [*self.names.get(name, []), *self.attributes.get(name, [])]
+
     def function_of(self, node: ast.AST) -> Function | None:
         return next((outer for outer in self.ancestors(node) if isinstance(outer, FUNCTIONS)), None)
 
@@ -253,9 +257,14 @@ def is_standard(path: str) -> bool:
     return in_library or path.startswith("<frozen ")
 
 
+def last_name(node: ast.AST) -> str:
+    """`c` for `a.b.c`."""
+    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
+
+
 def name_of(call: ast.Call) -> str:
     """`c` for `a.b.c()`."""
-    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
+    return last_name(call.func)
 
 
 def root_of(node: ast.AST) -> str:

@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .. import _source
+from .._source import last_name
 from .._torch.objects import is_a
-from .variables import UNKNOWN, Variables, is_known, is_setting, key_of, last_name, parameters
+from .variables import UNKNOWN, Variables, is_known, is_setting, key_of, parameters
 
 _COUNTER = re.compile(
     r"_?((global|cur|current|train|local)_)?(step|epoch|iter|iteration)(_?(num|count|idx|id|no))?"

@@ -279,8 +279,7 @@ class _Search:
             return
         self._seen.add((function, kind))
         if file.is_users:
-            source, name = file.source, function.name
-            for read in (*source.names.get(name, []), *source.attributes.get(name, [])):
+            for read in file.source.reads(function.name):
                 self._follow(file, read, kind)
         was_inside = False
         for caller, nodes in self._running():

@@ -52,14 +52,12 @@ class LaterWork:
 
     def reasons(self, has_evaluated: bool) -> list[str]:
         """What the program would still do from here on, each as what follows "the program"."""
-        unrun, found = (
-            UnrunCode(self._used_gpu, self._model_names, self._has_untrained_weights()),
-            [],
-        )
+        unrun = UnrunCode(self._used_gpu, self._model_names, self._has_untrained_weights())
+        found = []
         trains = self._progress.optimizers.any_was_made
         if self._trainer_evaluates and not has_evaluated:
             found.append("was stopped before its trainer's first evaluation")
-        if self._trainer_unfreezes and self._has_untrained_weights():
+        if self._trainer_unfreezes and unrun.has_frozen_weights:
             found.append("was stopped before it trained what its trainer's callback unfreezes")
         for frame in _source.users_frames():
             if file := unrun.file(frame.f_code.co_filename):
@@ -81,7 +79,7 @@ class LaterWork:
         if call := next(filter(reader.runs_model_anew, ahead), None):
             yield f"was stopped before it ran the model at {file.place(call)}"
         node = next(filter(unfreezes, ahead), None)
-        if node and self._has_untrained_weights():
+        if node and unrun.has_frozen_weights:
             yield f"was stopped before it trained what {file.place(node)} unfreezes"
 
     def _make(self, make: Callable[..., None], *args: Any, **kwargs: Any) -> None:
@@ -159,8 +157,7 @@ class _Reader:
 
         One function often both trains and validates, so it is not enough that it has run.
         """
-        name = _source.name_of(call)
-        uses = [*self._source.names[name], *self._source.attributes[name]]
+        uses = self._source.reads(_source.name_of(call))
         others = {self._source.parents[use] for use in uses} - self._file.variables.running
         texts = (_HELD_OUT.sub("", ast.unparse(other)) for other in others if self._has_run(other))
         return _HELD_OUT.sub("", ast.unparse(call)) in texts

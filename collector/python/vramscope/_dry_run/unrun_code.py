@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from .. import _source
-from .._torch.objects import is_a
+from .._torch.objects import base_names, is_a
 from .conditions import Conditions, as_block
 from .reached import Reached
 from .variables import Variables, globals_of, is_known
@@ -59,7 +59,7 @@ class UnrunCode:
     def __init__(self, reached: Reached, model_names: set[str], has_frozen_weights: bool) -> None:
         """`reached` has what has run an operator on the GPU."""
         self._reached, self._model_names = reached, model_names
-        self._has_frozen_weights = has_frozen_weights
+        self.has_frozen_weights = has_frozen_weights
         self._frames = _source.users_frames()
         self._files: dict[str, File | None] = {}
         paths = [*(frame.f_code.co_filename for frame in self._frames), *reached.by_file]
@@ -165,7 +165,7 @@ class UnrunCode:
         if not any(name and _SIZE.fullmatch(name) for name in names):
             return False
         for part in ast.walk(node.value):
-            is_measured = getattr(part, "attr", getattr(part, "id", "")) in ("shape", "size", "len")
+            is_measured = _source.last_name(part) in ("shape", "size", "len")
             if isinstance(part, ast.Sub) or (is_measured and part is not node.value):
                 return False
         tests = [outer.test for outer in file.source.ancestors(node) if isinstance(outer, ast.If)]
@@ -178,7 +178,7 @@ class UnrunCode:
 
     def _first_work(self, file: File, block: Iterable[ast.AST]) -> Any:
         for node in file.conditions.live(block):
-            if self._has_frozen_weights and unfreezes(node):
+            if self.has_frozen_weights and unfreezes(node):
                 return node
             is_product = isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult)
             is_work = is_product or isinstance(node, ast.Call)
@@ -265,4 +265,4 @@ def _package(kind: type) -> str:
 
 
 def _is_pipeline(value: object) -> bool:
-    return any(base.__name__ in ("DiffusionPipeline", "Pipeline") for base in type(value).__mro__)
+    return any(name in ("DiffusionPipeline", "Pipeline") for name in base_names(value))

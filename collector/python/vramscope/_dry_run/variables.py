@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any
 
 from .. import _source
+from .._source import last_name
 from .._torch.objects import is_a, local_variables
 
 _SETTINGS = re.compile(r"(.*_)?(args|opts?|options|cfg|conf|config|flags|hparams|settings)", re.I)
@@ -50,9 +51,8 @@ class Variables:
 
     def arguments(self, function: _source.Function, parameter: str) -> Iterator[ast.expr]:
         """What the file's calls of the function pass for the parameter."""
-        uses = [*self.source.names[function.name], *self.source.attributes[function.name]]
         is_method = isinstance(self.source.parents[function], ast.ClassDef)
-        for call in map(self.source.parents.get, uses):
+        for call in map(self.source.parents.get, self.source.reads(function.name)):
             if isinstance(call, ast.Call):
                 passed = dict(zip(parameters(function)[is_method:], call.args, strict=False))
                 passed.update({str(keyword.arg): keyword.value for keyword in call.keywords})
@@ -137,11 +137,6 @@ def key_of(node: ast.AST) -> str:
 def is_setting(node: ast.AST) -> bool:
     owner = _owner_of(node)
     return owner is not None and (bool(_SETTINGS.fullmatch(key_of(owner))) or is_setting(owner))
-
-
-def last_name(node: ast.AST) -> str:
-    """`c` for `a.b.c`."""
-    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
 
 
 def parameters(function: _source.Function) -> list[str]:

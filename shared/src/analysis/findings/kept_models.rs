@@ -102,7 +102,7 @@ impl<'a> KeptModels<'a> {
             && kept.iter().all(|one| sizes.contains(&one.block.size))
     }
 
-    /// Whether the tensor belongs to the model that a sweep is training or building when it ends.
+    /// Whether the tensor belongs to the model that a sweep has called last.
     pub fn is_of_latest(&self, one: &Allocation) -> bool {
         let analysis = self.subject.analysis;
         let category = analysis.known_category(one);

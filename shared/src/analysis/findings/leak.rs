@@ -2,6 +2,7 @@
 //!
 //! [`super::growth`] finds what grows. This rules out what grows for a reason, and words the rest.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 
 use indexmap::IndexMap;
@@ -357,6 +358,7 @@ impl<'a> Clock<'a> {
         let other_lines =
             lines.values().skip(MOST_FINDINGS).map(|line| line.0.bytes).reduce(u64::saturating_add);
         let unit = if self.unit == Unit::Step { "step" } else { "turn" };
+        let models = LazyCell::new(|| KeptModels::new(self.subject));
         let mut findings = Vec::new();
         for ((location, site), (rate, members)) in lines.iter().take(MOST_FINDINGS) {
             let is_trainers = site.as_ref().is_some_and(|site| site.path.ends_with(TRAINER_FILE));
@@ -369,7 +371,6 @@ impl<'a> Clock<'a> {
             let mut piled = self.piled_up(members);
             // The trial that runs out needs its own model, so freeing the others is all the gain.
             if self.subject.oom.is_some() {
-                let models = KeptModels::new(self.subject);
                 piled.retain(|one| !models.is_of_latest(one));
             }
             let piled_bytes = total_size(&piled);
